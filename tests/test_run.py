@@ -68,6 +68,22 @@ def test_output_random_streams_and_errors_are_unchanged(project):
     assert "tfdoctor/observe" not in observed.stderr
 
 
+def test_loading_the_observer_leaves_the_collector_as_it_was(project):
+    project.write(
+        "main.py",
+        """
+        import gc
+        gc.set_threshold(500, 9, 8)
+        import tensorflow
+        print(gc.get_threshold(), gc.isenabled(), gc.get_stats()[0]["collections"], sep="|")
+        """,
+    )
+    runs = (project.run(sys.executable, "main.py"), project.tfdoctor("run", "main.py"))
+    (*plain, plain_collections), (*observed, collections) = (run.stdout.split("|") for run in runs)
+    assert observed == plain
+    assert int(collections) - int(plain_collections) < 10
+
+
 def test_children_are_observed_and_share_nothing(project):
     project.write("job.py", RETRACES)
     project.write(

@@ -26,10 +26,18 @@ def leave_note(name: str, text: str = "") -> None:
 
 
 def start_observer(_tensorflow: object) -> None:
+    import gc
+
+    # Loading would set off some twenty collections, and so bring the program's next full one forward.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
     try:
         __import__(PACKAGE + ".observe.startup", fromlist=["start"]).start(FOLDER, SETTINGS)
     except Exception as error:
         leave_note("observer-failed", "the observer could not start: " + repr(error))
+    finally:
+        if gc.get_threshold()[0] == 0:  # or else another thread has set its own
+            gc.set_threshold(*thresholds)
 
 
 def wait_for_tensorflow() -> None:

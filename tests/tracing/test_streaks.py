@@ -1,7 +1,10 @@
 """Steady calls are tallied in the hook. Nothing may be lost by that."""
 
+import itertools
+
 import pytest
 
+from tfdoctor.observe import streaks
 from tfdoctor.observe.probe import Probe
 from tfdoctor.observe.probes import PROBES
 from tfdoctor.recording.tracing import Calls, Traces
@@ -95,3 +98,160 @@ def test_a_streak_keeps_no_function_alive(observe):
     alive = [reference() is not None for reference in alive]
     """
     assert observe(STEP + program).namespace["alive"] == [False, False]
+
+
+def spy_on(calls):
+    """Keeps what can be kept of each call that reaches the probes."""
+
+    def on_call(_, call):
+        calls.append((call.concrete is not None, len(call.inputs), type(call.error).__name__, call.result is not None))
+
+    return (*PROBES, type("Spy", (Probe,), {"on_call": on_call}))
+
+
+@pytest.fixture
+def tight_soon(monkeypatch):
+    monkeypatch.setattr(streaks, "TIGHT_CALLS", 50)
+    monkeypatch.setattr(streaks, "MOST_PASSES", 60)
+
+
+def test_steady_calls_are_not_even_timed(observe):
+    readings = itertools.count()
+    program = "\n    for _ in range(1000):\n        act(tf.ones(2))"
+    assert counts(observe(STEP + program, clock=lambda: next(readings) * 1e-7)) == [1000]
+    assert next(readings) < 500
+
+
+@pytest.mark.parametrize(
+    ("odd_call", "seen"),
+    [
+        ("tf.ones(3)", (True, 1, "NoneType", True)),  # traces
+        ("tf.ones(4)", (True, 1, "NoneType", True)),  # runs the function's other trace
+        ("tf.fill([2], np.nan)", (True, 1, "InvalidArgumentError", False)),
+        ("tf.constant('text')", (False, 0, "TypeError", False)),  # fails to trace
+        ("None", (False, 0, "TypeError", False)),  # fails to bind
+    ],
+)
+def test_a_call_with_a_pass_is_attended_once_it_is_no_repeat(observe, odd_call, seen):
+    calls = []
+    program = f"""
+    step(tf.ones(4))
+    for n in range(200):
+        arguments = [{odd_call} if n == 199 else tf.ones(2)]
+        try:
+            step(*[argument for argument in arguments if argument is not None])
+        except (tf.errors.InvalidArgumentError, TypeError):
+            pass
+    """
+    observed = observe(STEP + program, probes=spy_on(calls), clock=still_clock)
+    assert calls[-1] == seen
+    assert counts(observed) == [1, 200] and len(calls) < 60
+
+
+def test_a_trace_made_elsewhere_during_a_streak_is_seen_when_it_runs(observe):
+    traces = set()
+    spy = type("Spy", (Probe,), {"on_call": lambda _, call: traces.add(id(call.concrete))})
+    program = """
+    for n in range(200):
+        if n == 100:
+            step.get_concrete_function(tf.ones(5))
+        act(tf.ones(5 if n == 199 else 2))
+    """
+    assert counts(observe(STEP + program, probes=(*PROBES, spy), clock=still_clock)) == [200]
+    assert len(traces) == 2
+
+
+def test_the_calls_of_a_concrete_function_are_counted(observe):
+    program = """
+    concrete = step.get_concrete_function(tf.ones(2))
+    for n in range(200):
+        try:
+            concrete(tf.fill([2], np.nan if n == 150 else 1.0))
+        except tf.errors.InvalidArgumentError:
+            pass
+    """
+    assert counts(observe(STEP + program, clock=still_clock)) == [200]
+
+
+def test_after_a_tight_loop_no_call_is_lost_and_few_are_misplaced(observe, tight_soon):
+    program = """
+    for _ in range(300):
+        act(tf.ones(2))
+    for _ in range(40):
+        act(tf.ones(2))
+    """
+    later, tight = counts(observe(STEP + program, clock=still_clock))
+    assert later + tight == 340 and 300 <= tight < 300 + streaks.TIGHT_BATCH
+
+
+@pytest.mark.parametrize("steps", [300, 301, 302])
+def test_a_flag_that_changes_for_one_last_call_after_a_tight_loop_is_found(observe, tight_soon, steps):
+    program = f"""
+    training = True
+
+    @tf.function
+    def apply(x):
+        return x * (2.0 if training else 1.0)  # here
+
+    for _ in range({steps}):
+        apply(tf.ones(2))
+    training = False
+    apply(tf.ones(2))
+    """
+    observe(program, clock=still_clock).only("frozen-value")
+
+
+def test_a_function_called_from_a_py_function_has_its_own_count(observe):
+    program = """
+    @tf.function
+    def outer(x):
+        return tf.py_function(act, [x], tf.float32)
+
+    for n in range(200):
+        outer(tf.ones(3 if n == 150 else 2))
+    """
+    totals = {}
+    for each in observe(STEP + program, clock=still_clock).recording.of(Calls):
+        totals[each.function.name] = totals.get(each.function.name, 0) + each.count
+    assert totals == {"outer": 200, "step": 200}
+
+
+def test_two_sessions_each_see_a_retrace_in_a_streak(observe):
+    program = """
+    from tfdoctor.observe.session import Session
+    from tfdoctor.recording.settings import Settings
+    inner = Session(Settings(), clock=lambda: 1.0)
+    inner.start()
+    for n in range(300):
+        act(tf.ones(3 if n == 250 else 2))
+    inner.stop()
+    """
+    observed = observe(STEP + program, clock=still_clock)
+    for recording in (observed.recording, observed.namespace["inner"].snapshot()):
+        assert [each.count for each in recording.of(Calls)] == [300]
+        assert [each.count for each in recording.of(Traces)] == [2]
+
+
+def test_the_time_of_untimed_calls_is_estimated_from_the_others(observe):
+    now = [0.0]
+    program = """
+    from tensorflow.python.eager import execute
+    import sys
+    real = execute.execute
+    def slow(*args, **kwargs):
+        sys.now[0] += 1e-4
+        return real(*args, **kwargs)
+    x = tf.ones(2)
+    act(x)
+    execute.execute = slow
+    try:
+        for _ in range(500):
+            act(x)
+            sys.now[0] += 1e-4
+    finally:
+        execute.execute = real
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sys.now", now, raising=False)
+        loop = max(observe(STEP + program, clock=lambda: now[0]).recording.of(Calls), key=lambda each: each.count)
+    assert (loop.seconds, loop.last) == pytest.approx((0.05, 0.1), rel=0.01)

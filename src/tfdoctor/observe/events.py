@@ -40,6 +40,8 @@ class Call:
     # Calls of the same trace from the same site come as `Repeats`, until this time and if they take less than this.
     quiet_until: float = 0.0
     quiet_below: float = math.inf
+    times_repeats: bool = False  # set by a probe that reports their time, which is otherwise estimated from a sample
+    places_repeats: bool = False  # set by one that must not miss a single call from another site after a tight loop
 
     def see_repeats(self, *, after: float = math.inf, slower_than: float = math.inf) -> None:
         """A probe asks to see such calls one by one."""
@@ -53,7 +55,7 @@ class Repeats:
     instance: Instance
     site: Site
     concrete: Any  # None if it is gone
-    count: int
+    count: int  # -1 takes back a call that was told of while it ran, and then turned out to be no repeat
     seconds: float
     last: float  # when the last of them ended
 

@@ -49,7 +49,6 @@ class MomentProbe(Probe):
             started = call.started + call.tracing_seconds
             keep = heapq.heappush if len(slowest) < MOST_MOMENTS else heapq.heappushpop
             keep(slowest, (call.ended - started, started))
-            call.see_repeats(slower_than=slowest[0][0] if len(slowest) == MOST_MOMENTS else 0.0)
 
     def _lane(self, function: Function, site: Site) -> _Lane:
         key = (id(function), id(site))

@@ -20,6 +20,7 @@ class Context:
     settings: Settings
     stacks: Stacks
     clock: Callable[[], float]  # seconds since the session began
+    catch_up: Callable[[], None] = lambda: None  # has the repeats so far told to the probes at once
 
 
 class Probe:
@@ -32,6 +33,7 @@ class Probe:
         self.patches = Patches()
         self.active = True
         self.failure = ""
+        self.has_news = False  # it has seen something that a killed program should not lose; a save clears it
         self.urgent = False  # while set, the recording is saved on every tick, whatever that costs
         self.halted = False  # it holds the program at a limit that the user set, and the recording is complete
 
@@ -85,6 +87,7 @@ class Probe:
             self.failure = self.failure or f"{type(error).__name__}: {error}"
         except Exception:  # the program's own exception class, with a broken __str__
             self.failure = type(error).__name__
+        self.has_news = True
         self.turn_off()
 
     def turn_off(self) -> None:

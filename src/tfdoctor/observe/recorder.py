@@ -13,7 +13,8 @@ from ..recording.settings import SAMPLED
 from .roles import current_role
 from .session import Session
 
-TICK_SECONDS = 0.25  # the most that a killed program loses, unless its recording is unusually large
+TICK_SECONDS = 0.25  # the most news that a killed program loses, unless its recording is unusually large
+ROUTINE_SECONDS = 2.0  # between saves while only the counts go up
 SAVING_SHARE = 0.003  # of one core: a large recording is saved less often
 LAST_SAVE_WAIT = 2.0  # seconds: a save that is stuck on a dead network disk must not hold up the exit
 
@@ -53,7 +54,7 @@ class Recorder:
             self.save()
 
     def _run(self) -> None:
-        due = 0.0
+        allowed = due = 0.0
         self.session.tick()  # at once, for probes that start a thread of their own
         while not self._closed:
             sleep(TICK_SECONDS)
@@ -65,10 +66,10 @@ class Recorder:
                     return
                 self.session.tick()
                 now = self.session.context.clock()
-                if now >= due or self.session.urgent:
+                if self.session.urgent or (now >= allowed and (now >= due or self.session.has_news)):
                     before = thread_time()
                     self.save()
-                    due = now + (thread_time() - before) / SAVING_SHARE
+                    allowed, due = now + (thread_time() - before) / SAVING_SHARE, now + ROUTINE_SECONDS
 
     def _hand_over(self) -> None:
         """Tells the launcher that it may end the program."""

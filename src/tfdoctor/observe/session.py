@@ -30,9 +30,10 @@ class Session:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         origin = clock()
-        self.context = Context(settings, Stacks(settings.user_packages), lambda: clock() - origin)
+        self.context = Context(settings, Stacks(settings.user_packages), lambda: clock() - origin, self._catch_up)
         listeners = [make(self.context) for make in probes]
-        self._probes = [Hooks(self.context, listeners, clock, origin), *listeners]
+        self._hooks = Hooks(self.context, listeners)
+        self._probes = [self._hooks, *listeners]
         self._finished = False
         self._identity = (
             socket.gethostname(),
@@ -46,6 +47,10 @@ class Session:
     @property
     def urgent(self) -> bool:
         return any(probe.urgent for probe in self._probes)
+
+    @property
+    def has_news(self) -> bool:
+        return any(probe.has_news for probe in self._probes)
 
     @property
     def halted(self) -> bool:
@@ -70,12 +75,14 @@ class Session:
 
     def stop(self) -> None:
         """Removes every hook. Snapshots can still be taken."""
+        self._catch_up()
         for probe in reversed(self._probes):
             probe.turn_off()
 
     def snapshot(self) -> Recording:
         records: list[Record] = []
         for probe in self._probes:
+            probe.has_news = False
             try:
                 # A failed probe's counts may be half updated, and a rule could draw a false conclusion from them.
                 records += [] if probe.failure else list(probe.records())
@@ -86,3 +93,6 @@ class Session:
                 records.append(Gap(probe.OBSERVES, f"the probe turned itself off after {reason}"))
         recording = Recording(Process(*self._identity, self.context.clock(), self._finished), tuple(records))
         return without_values(recording) if self.context.settings.no_values else recording
+
+    def _catch_up(self) -> None:
+        self._hooks.guarded(self._hooks.tick)()

@@ -33,7 +33,7 @@ class Calls(Record):
     function: Function
     site: Site
     count: int
-    seconds: float  # includes the tracing that they set off
+    seconds: float  # includes the tracing that they set off; steady calls outside a CallLoop are timed by sample
     first: float
     last: float
 

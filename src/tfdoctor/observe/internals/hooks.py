@@ -1,57 +1,44 @@
-"""Hooks into tf.function, and tells the probes about every trace and every compiled call."""
+"""Hooks into tf.function, and tells the probes about every trace. `call_hooks` tells them about the calls."""
 
 from __future__ import annotations
 
 import inspect
 import sys
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
 
 from ...recording.common import Record
-from ..events import Call, Instance, Iteration, Operation, Trace, UserFrame
+from ..events import Instance, Iteration, Operation, Trace, UserFrame
 from ..patching import AnyFunction, hide_this_frame
 from ..probe import Context, Probe
-from ..streaks import Streak, Streaks
 from ..weakmap import WeakIdMap
 from . import autograph, datasets, tracebacks
+from .call_hooks import CallHooks
 from .functions import Functions
 
 MOST_OPERATIONS = 200_000  # kept for one trace; a graph of that size takes minutes to build
 MOST_FRAMES = 2000  # held until a trace ends; an unrolled loop repeats the same few functions
 TRACING_PARAMETERS = ("function_type", "type_context", "func_graph", "tracing_options")
 RUNNING_PARAMETERS = ("self", "tensor_inputs", "captured_inputs")
-_NO_KEYWORDS: dict[str, Any] = {}
-
-
-class _ThreadState(threading.local):
-    call: Call | None = None
-    function: Any = None  # the tf.function that this thread is calling or asking for a trace
 
 
 class Hooks(Probe):
     OBSERVES = "tf.function traces and calls"
 
-    def __init__(self, context: Context, listeners: Sequence[Probe], clock: Callable[[], float], origin: float) -> None:
-        """`clock() - origin` is the context's clock, which is a Python call too many for the hot path."""
+    def __init__(self, context: Context, listeners: Sequence[Probe]) -> None:
         super().__init__(context)
-        self._clock, self._origin = clock, origin
-        self._streaks = Streaks(context.stacks)
-        counting = (probe for probe in listeners if type(probe).on_repeats is not Probe.on_repeats)
-        self._repeat_listeners = [probe.guarded(probe.on_repeats) for probe in counting]
+        self._calls = CallHooks(self, listeners, self._instance)
+        self._thread = self._calls.thread
         self._trace_listeners = [probe.guarded(probe.on_trace) for probe in listeners]
         self._vetoes = [probe.guarded(probe.veto) for probe in listeners if type(probe).veto is not Probe.veto]
         self._iteration_listeners = [probe.guarded(probe.on_iteration) for probe in listeners]
-        self._call_listeners = [probe for probe in listeners if type(probe).on_call is not Probe.on_call]
         self._functions = Functions(context.stacks)
-        self._thread = _ThreadState()
         self._made: WeakIdMap[Any] = WeakIdMap()  # tf.function -> where it was made
         self._instances: WeakIdMap[Instance] = WeakIdMap()  # tf.function or concrete function -> its description
         self._running: dict[int, tuple[Trace, FrameType]] = {}  # by id of the graph being built
 
     def install(self) -> None:
-        from tensorflow.python.eager import context
         from tensorflow.python.eager.polymorphic_function import (
             concrete_function,
             function_context,
@@ -62,37 +49,28 @@ class Hooks(Probe):
 
         _require_parameters(tracing_compilation._create_concrete_function, TRACING_PARAMETERS)
         _require_parameters(concrete_function.ConcreteFunction._call_flat, RUNNING_PARAMETERS)
-        self._executing_eagerly = context.executing_eagerly
         self._default_graph = ops.get_default_graph
         self._function_context = function_context.make_function_context
-        polymorphic, concrete = polymorphic_function.Function, concrete_function.ConcreteFunction
-        patches = self.patches
+        polymorphic, patches = polymorphic_function.Function, self.patches
         tracebacks.hide_observer(patches)
         autograph.learn_source_maps(self)
         datasets.on_new_iterator(patches, self.guarded(self._on_iterator))
         patches.before(polymorphic, "__init__", self.guarded(self._on_creation))
-        patches.wrap(polymorphic, "_call", self._wrap_call)
+        self._calls.install(self._running, self._note_callee)
         patches.wrap(polymorphic, "_get_concrete_function_garbage_collected", self._wrap_request)
-        patches.wrap(concrete, "_call_impl", self._wrap_concrete_call)
-        patches.wrap(concrete, "_call_flat", self._wrap_run)
         patches.wrap(tracing_compilation, "_create_concrete_function", self._wrap_tracing)
         # Unlike the functions that create an op, this one is off the stack when TensorFlow notes the op's traceback.
         patches.before(func_graph.FuncGraph, "_add_op", self.guarded(self._on_operation))
 
     def tick(self) -> None:
-        self._tell_repeats()
+        self._calls.tell_repeats()
 
     def finish(self) -> None:
-        self._tell_repeats()
+        self._calls.tell_repeats()
 
     def records(self) -> Iterable[Record]:
-        self._tell_repeats()  # the session asks the hooks before the probes
+        self._calls.tell_repeats()  # the session asks the hooks before the probes
         return ()
-
-    def _tell_repeats(self) -> None:
-        for repeats in self._streaks.collect():
-            for listener in self._repeat_listeners:
-                listener(repeats)
 
     def _on_creation(self, function: Any, /, *_args: Any, **_kwargs: Any) -> None:
         self._made[function] = self.context.stacks.site(sys._getframe()).location
@@ -111,87 +89,6 @@ class Hooks(Probe):
                 instance = self._functions.anonymous(function._func_graph.name)
             self._instances[function] = instance
         return instance
-
-    def _wrap_call(self, original: AnyFunction) -> AnyFunction:
-        """A call that continues a streak runs no other Python function of ours: each would cost 0.5% of a tiny step."""
-        thread, tracing, clock, origin = self._thread, self._running, self._clock, self._origin
-        streaks, untold, frame_at = self._streaks.running, self._streaks.untold, sys._getframe
-
-        def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-            outer, streak, event = (thread.call, thread.function), streaks.get(id(function)), None
-            if streak is not None and not tracing:
-                try:
-                    for depth, code, offset in streak.frames:
-                        if frame_at(depth).f_lasti != offset or frame_at(depth).f_code is not code:
-                            break
-                    else:
-                        event, streak.spare = streak.spare, None
-                except ValueError:  # the stack is not that deep
-                    pass
-            if event is None:
-                streak, event = None, self._begin_call(function, args, kwargs)
-            else:
-                event.args, event.kwargs, event.started = args, kwargs, clock() - origin
-            thread.call, thread.function, result = event, function, None
-            try:
-                result = original(function, *args, **kwargs)
-                return result
-            except BaseException as error:
-                hide_this_frame(error)
-                if event is not None:
-                    event.error = error
-                raise
-            finally:
-                thread.call, thread.function = outer
-                if event is not None:
-                    ended = event.ended = clock() - origin
-                    if (
-                        streak is not None
-                        and ended < streak.until
-                        and (seconds := ended - event.started) < streak.below
-                        and event.concrete is streak.concrete()
-                        and event.error is None
-                    ):
-                        event.args, event.kwargs, event.concrete, event.inputs = (), _NO_KEYWORDS, None, ()
-                        streak.count, streak.seconds, streak.last = streak.count + 1, streak.seconds + seconds, ended
-                        streak.spare = event
-                        if streak.count == 1:
-                            untold.append(streak)
-                    else:
-                        self._end_call(function, event, result, streak)
-
-        return call
-
-    def _wrap_concrete_call(self, original: AnyFunction) -> AnyFunction:
-        observed = self._wrap_call(lambda function, /, *args, **kwargs: original(function, args, kwargs))
-        return lambda function, args, kwargs: observed(function, *args, **kwargs)
-
-    def _begin_call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call | None:
-        try:
-            if self.active and self._executing_eagerly():
-                context = self.context
-                site = context.stacks.site(sys._getframe(2))
-                return Call(self._instance(function), site, args, kwargs, context.clock())
-        except Exception as error:
-            self.fail(error)
-        return None
-
-    def _end_call(self, function: Any, call: Call, result: Any, streak: Streak | None) -> None:
-        call.result = result
-        try:
-            if self._streaks.untold:
-                self._tell_repeats()
-            self._streaks.offer_quiet(call)
-            for probe in self._call_listeners:
-                if probe.active:
-                    try:
-                        probe.on_call(call)
-                    except Exception as error:
-                        probe.fail(error)
-            self._streaks.settle(function, call, streak, sys._getframe(1))
-        except Exception as error:
-            self.fail(error)
-        call.error = None  # its traceback leads back to this event, and the cycle would delay freeing the frames
 
     def _wrap_request(self, original: AnyFunction) -> AnyFunction:
         thread, note_owner = self._thread, self.guarded(self._note_owner)
@@ -214,34 +111,19 @@ class Hooks(Probe):
     def _note_owner(self, concrete: Any, function: Any) -> None:
         self._instances[concrete] = self._instance(function)
 
-    def _wrap_run(self, original: AnyFunction) -> AnyFunction:
-        thread, running, note_callee = self._thread, self._running, self.guarded(self._note_callee)
-
-        def run(concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
-            call = thread.call
-            if call is not None:
-                call.concrete, call.inputs = concrete, tensor_inputs
-            elif running:
-                note_callee(concrete)
-            try:
-                return original(concrete, tensor_inputs, captured_inputs)
-            except BaseException as error:
-                hide_this_frame(error)
-                raise
-
-        return run
-
     def _note_callee(self, concrete: Any) -> None:
         if running := self._running_for(self._default_graph()):
             running[0].callees.append(concrete)
 
     def _wrap_tracing(self, original: AnyFunction) -> AnyFunction:
-        thread, begin, end = self._thread, self.guarded(self._begin_trace), self.guarded(self._end_trace)
+        thread, alerts = self._thread, self._calls.alerts
+        begin, end = self.guarded(self._begin_trace), self.guarded(self._end_trace)
 
         def create(function_type: Any, type_context: Any, func_graph: Any, tracing_options: Any) -> Any:
             trace = begin(function_type, func_graph, tracing_options, sys._getframe())
             outer = thread.call, thread.function
             thread.call = thread.function = concrete = None
+            alerts.add(id(func_graph))
             try:
                 for veto in self._vetoes if trace is not None else ():
                     if refusal := veto(trace):
@@ -255,6 +137,7 @@ class Hooks(Probe):
                 raise
             finally:
                 thread.call, thread.function = outer
+                alerts.discard(id(func_graph))
                 self._running.pop(id(func_graph), None)
                 if trace is not None:
                     end(trace, concrete)
@@ -264,6 +147,7 @@ class Hooks(Probe):
         return create
 
     def _begin_trace(self, function_type: Any, graph: Any, options: Any, frame: FrameType) -> Trace | None:
+        self._calls.catch_pass(frame)
         function = self._thread.function
         if getattr(function, "_function_cache", None) is options.function_cache is not None:
             instance, python_function = self._instance(function), function._python_function
@@ -290,11 +174,13 @@ class Hooks(Probe):
     def _end_trace(self, trace: Trace, concrete: Any) -> None:
         trace.ended = self.context.clock()
         trace.concrete = concrete
-        self._tell_repeats()
+        self._calls.end_streak(trace.owner)
+        self._calls.tell_repeats()
         if trace.call is not None:
             trace.call.tracing_seconds += trace.seconds
         for listener in self._trace_listeners:
             listener(trace)
+        self.has_news = True
 
     def _running_for(self, graph: Any) -> tuple[Trace, FrameType] | None:
         """Follows graphs and not threads: branches, loop bodies and replica threads all lead to their trace."""

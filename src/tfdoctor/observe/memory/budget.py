@@ -12,7 +12,9 @@ from time import process_time
 
 FASTEST_PULSE = 0.012  # seconds of effort: a loop that leaks for a third of a second still gets a dozen looks
 SLOWEST_PULSE = 0.25
+LONGEST_SLEEP = 0.5  # seconds on the clock, however little effort the program makes in them
 PULSE_SHARE_OF_AGE = 0.004  # an old process is in no hurry
+PULSE_SHARE_OF_CALM = 0.25  # nor is one whose memory has stood still for a while
 LEAST_EFFORT = 0.2  # of the time that passes: a program that mostly waits for a device must be watched too
 WAKING_SECONDS = 0.0001  # what it costs to wake a thread and hand it the GIL
 READING_SHARE = 0.004  # while nothing grows
@@ -36,6 +38,7 @@ class Budget:
         self._reading_costs = collections.deque([0.0], maxlen=3)  # one slow reading must not put off the next
         self._looked, self._effort_at_look = 0.0, -LONGEST_THRIFT
         self._renewal = FIRST_RENEWAL
+        self._alerted = 0.0
 
     @property
     def has_just_looked(self) -> bool:
@@ -49,6 +52,10 @@ class Budget:
             self.effort += pace * elapsed
             self._credit = min(self._credit + pace * elapsed * LOOKING_SHARE, ALLOWANCE)
         self._now, self._cpu = now, cpu
+
+    def stay_alert(self) -> None:
+        """Memory has risen, or the program has begun something new."""
+        self._alerted = self._now
 
     def deserves_renewal(self, grown: int) -> bool:
         """Building a large model can use up the allowance before the loop that leaks has begun."""
@@ -67,11 +74,14 @@ class Budget:
         if is_hurried and self._credit > 0:
             self.pay(cost)
             share = HURRIED_READING_SHARE
-        return max(max(FASTEST_PULSE, cost / share) / self._pace, min(self._now * PULSE_SHARE_OF_AGE, SLOWEST_PULSE))
+        leisure = max(self._now * PULSE_SHARE_OF_AGE, (self._now - self._alerted) * PULSE_SHARE_OF_CALM)
+        leisure = min(leisure, SLOWEST_PULSE / self._pace, LONGEST_SLEEP)
+        return max(max(FASTEST_PULSE, cost / share) / self._pace, leisure)
 
     def pay_for_look(self, seconds: float) -> None:
         self.pay(seconds)
         self._looked, self._effort_at_look = self._now, self.effort
+        self.stay_alert()
 
     def allows_look(self, followed_since: float | None) -> bool:
         if self._credit <= 0:

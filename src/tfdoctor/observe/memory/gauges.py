@@ -14,7 +14,7 @@ from ..internals import eager, heap
 HEAP_POINTS = 96  # a leak that fills a tenth of the run still gets several
 FLOOR_READINGS = 3  # memory counts as kept once this many readings in a row include it
 RECENT_READINGS = 40  # how long a level that memory has left behind stays the one to beat
-RISE_BYTES = 128 << 10  # more than the drift of a clean loop
+RISE_BYTES = 256 << 10  # more than the drift of a clean loop; the smallest leak still rises eight times
 COUNTING_SHARE = 0.0015  # of the program's effort
 RISES_TO_ESCALATE = 2  # one rise is an allocation
 
@@ -36,6 +36,7 @@ class Gauges:
         self._block_count = 0
         self._mark = 0
         self._rises = 0
+        self.risen_at = 0.0
         self._work: float | None = None
 
     def add_work(self, seconds: float) -> None:
@@ -55,6 +56,10 @@ class Gauges:
         """The growth so far has been looked into. One more rise calls for another look."""
         self._rises = min(self._rises, RISES_TO_ESCALATE - 1)
 
+    def excuse(self) -> None:
+        """The growth so far has an innocent cause."""
+        self._rises, self._mark = 0, max(self._mark, *self._totals)
+
     @property
     def is_rising(self) -> bool:
         """The latest reading is high, and the next few will tell whether that lasts."""
@@ -70,7 +75,7 @@ class Gauges:
         self._floors.append(floor := min(self._totals))
         if floor >= self._mark + RISE_BYTES:
             self._rises += self._mark > 0
-            self._mark = floor
+            self._mark, self.risen_at = floor, now
         else:
             self._mark = min(self._mark, max(self._floors))
 

@@ -26,6 +26,7 @@ from .gauges import Gauges
 from .holders import Holders
 from .kinds import Kinds
 from .operations import Operations
+from .preparing import Preparing
 from .progress import Progress
 from .roots import Roots, Scope
 from .tapes import Tapes
@@ -54,15 +55,15 @@ class MemoryProbe(Probe):
         self._variables = NewVariables(
             self, self._gauges.read_exactly, lambda: self._progress.count_calls() + self._operations.gradient_ops
         )
-        self._trace_count, self._traces = 0, Timeline()
-        self._preparing = Timeline()
+        self._preparing = Preparing(context.stacks)
+        self._traces, self._looks_while_preparing = Timeline(), Timeline()
         self._passes: WeakIdMap[int] = WeakIdMap()
         self._buffering: dict[str, Buffering] = {}
         self._places: collections.Counter[Location] = collections.Counter()
         self._headroom: tuple[int | None, str] = (None, "")
         self._young = ""
         self._budget = Budget()
-        self._noted = 0.0
+        self._noted = -SLOWEST_PULSE
         self._settled: tuple[int, int] | None = None  # the traces and the heap's level, when preparing last ended
         self._counted = -PREPARING_GAP  # the budget's effort at the last census
         self._fruitless = self._suspects = 0
@@ -78,12 +79,14 @@ class MemoryProbe(Probe):
 
     def on_call(self, call: Call) -> None:
         self._progress.on_call(call)
+        if call.tracing_seconds:  # the first run of a graph takes more memory than tracing it did
+            self._preparing.has_traced = True
 
     def on_repeats(self, repeats: Repeats) -> None:
         self._progress.on_repeats(repeats)
 
     def on_trace(self, trace: Trace) -> None:
-        self._trace_count += 1
+        self._preparing.on_trace(trace.instance.function)
 
     def tick(self) -> None:
         if not self._is_started:
@@ -95,6 +98,12 @@ class MemoryProbe(Probe):
         now, budget, started = self.context.clock(), self._budget, thread_time()
         budget.advance(now)
         self._gauges.read(now, budget.effort)
+        has_traced, self._preparing.has_traced = self._preparing.has_traced, False
+        if has_traced and self._is_setting_up():
+            self._gauges.excuse()
+        is_stirring = has_traced or self._gauges.is_rising or self._gauges.risen_at == now
+        if is_stirring:
+            budget.stay_alert()
         is_hurried = self._gauges.is_rising or budget.has_just_looked
         wait = budget.pay_for_reading(thread_time() - started, is_hurried)
         budget.pay(self._operations.tidy())
@@ -104,7 +113,7 @@ class MemoryProbe(Probe):
         is_wanted = not self._is_inspected and (self._gauges.has_grown or followed is not None)
         if is_wanted and budget.allows_look(followed):
             self._look(now)
-        elif now - self._noted >= SLOWEST_PULSE:
+        elif is_stirring or now - self._noted >= SLOWEST_PULSE:
             self._note_progress(now)
         self.urgent = now < self._urgent_until
         return wait
@@ -138,7 +147,7 @@ class MemoryProbe(Probe):
         series = (gauges.native, gauges.blocks, gauges.cpu, gauges.collections, self._traces)
         native, blocks, cpu, collections, traces = (timeline.series() for timeline in series)
         busiest = next((place for place, _ in self._places.copy().most_common(1)), None)
-        young, preparing, tensors = self._young, self._preparing.series(), gauges.tensors.series()
+        young, preparing, tensors = self._young, self._looks_while_preparing.series(), gauges.tensors.series()
         is_exact = gauges.read_exactly is not None
         yield Heap(
             is_exact, native, blocks, cpu, collections, traces, *self._headroom, busiest, young, preparing, tensors
@@ -163,13 +172,16 @@ class MemoryProbe(Probe):
             self._operations.close_window()
             self._tapes.unhook()
 
+    def _is_setting_up(self) -> bool:
+        return self._preparing.is_one_off and self._holders.growing_since is None and not self._is_inspected
+
     def _renew_budget(self) -> None:
         level = self._gauges.level
-        if self._settled is None or self._settled[0] != self._trace_count or self._holders.has_culprit:
-            self._settled = (self._trace_count, level)
+        if self._settled is None or self._settled[0] != self._preparing.traces or self._holders.has_culprit:
+            self._settled = (self._preparing.traces, level)
         elif self._budget.deserves_renewal(level - self._settled[1]):
-            self._settled = (self._trace_count, level)
-            if not any(map(self._is_preparing, all_stacks())):
+            self._settled = (self._preparing.traces, level)
+            if not self._preparing.is_under_way(all_stacks()):
                 self._budget.renew()
 
     def _look(self, now: float, *extra: Scope) -> None:
@@ -177,8 +189,12 @@ class MemoryProbe(Probe):
         self._gauges.acknowledge()
         self._note_progress(now)
         stacks = all_stacks()
-        is_preparing = any(map(self._is_preparing, stacks))
-        self._preparing.add(now, self._preparing.latest + (1 if is_preparing else -1))
+        is_preparing = self._preparing.is_under_way(stacks)
+        self._looks_while_preparing.add(now, self._looks_while_preparing.latest + (1 if is_preparing else -1))
+        if is_preparing and self._is_setting_up():
+            self._gauges.excuse()
+            self._budget.pay_for_look(thread_time() - started)
+            return
         if not is_preparing or self._budget.effort - self._counted >= PREPARING_GAP:
             # On some releases of Python 3.11, two threads that parse at once can fail, and autograph parses.
             self._take_census(now, stacks, *extra, may_parse=not is_preparing)
@@ -192,6 +208,7 @@ class MemoryProbe(Probe):
         self._publish()
         self._operations.open_window()
         self._budget.pay(thread_time() - started)
+        self.has_news = True
         if (suspects := sum(map(_is_suspect, self._seen))) > self._suspects:
             self._suspects, self._urgent_until = suspects, now + URGENT_SECONDS
 
@@ -216,9 +233,10 @@ class MemoryProbe(Probe):
 
     def _note_progress(self, now: float) -> None:
         self._noted = now
+        self.context.catch_up()
         self._gauges.read_slow_ones(now)
         self._progress.note_calls(now)
-        self._traces.add(now, self._trace_count)
+        self._traces.add(now, self._preparing.traces)
 
     def _note_place(self, stacks: list[list[FrameType]]) -> None:
         known = self.context.stacks
@@ -227,16 +245,6 @@ class MemoryProbe(Probe):
             if len(self._places) >= MOST_PLACES:
                 self._places = collections.Counter(dict(self._places.most_common(MOST_PLACES // 2)))
             self._places[place] += 1
-
-    def _is_preparing(self, stack: list[FrameType]) -> bool:
-        if any(frame.f_code.co_name == "func_graph_from_py_func" for frame in stack):
-            return True
-        for frame in reversed(stack):
-            if self.context.stacks.is_user_file(frame.f_code.co_filename):
-                break
-            if frame.f_code.co_filename.startswith("<frozen importlib"):
-                return True
-        return False
 
     def _on_pass(self, _iterator: Any, dataset: Any) -> None:
         for name, stage in eager.buffering_stages(dataset):

@@ -10,6 +10,8 @@ from ...recording.tracing import Calls, Function
 from ..events import Call, Repeats
 from ..probe import Context, Probe
 
+NEWSWORTHY_CALLS = 100  # from one site; by then every rule has the calls that it needs
+
 
 @dataclass(slots=True)
 class _Tally:
@@ -33,15 +35,20 @@ class CallProbe(Probe):
         tally = self._tallies.get(key)
         if tally is None:
             tally = self._tallies[key] = _Tally(call.instance.function, call.site, call.started)
-        tally.count += 1
+        self._count(tally, 1)
         tally.seconds += call.ended - call.started
         tally.last = call.ended
 
     def on_repeats(self, repeats: Repeats) -> None:
         tally = self._tallies[id(repeats.instance.function), id(repeats.site)]
-        tally.count += repeats.count
+        self._count(tally, repeats.count)
         tally.seconds += repeats.seconds
         tally.last = max(tally.last, repeats.last)
+
+    def _count(self, tally: _Tally, calls: int) -> None:
+        if tally.count < NEWSWORTHY_CALLS:
+            self.has_news = True
+        tally.count += calls
 
     def records(self) -> Iterable[Record]:
         for tally in list(self._tallies.values()):

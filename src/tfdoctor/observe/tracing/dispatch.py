@@ -62,6 +62,7 @@ class DispatchProbe(Probe):
             call.see_repeats(after=0.0)
         elif call.quiet_until:
             self._writes(call.concrete)  # now, because repeats may be told on a thread that must not read the graph
+            call.times_repeats |= watch.loop is not None
 
     def on_repeats(self, repeats: Repeats) -> None:
         if self._open_watches and self._updates_state.get(repeats.concrete):

@@ -66,6 +66,7 @@ class XlaProbe(Probe):
             counters = self._counters[call.concrete] = self._on_first_call(call)
         for counter in counters:
             counter.note(call)
+            self.has_news |= counter.tally.last_compile == counter.tally.calls
 
     def on_repeats(self, repeats: Repeats) -> None:
         for counter in self._counters.get(repeats.concrete) or ():
@@ -194,4 +195,4 @@ class XlaProbe(Probe):
     def _add(self, records: Iterable[Record]) -> None:
         for record in records:
             if len(self._records) < MOST_RECORDS or isinstance(record, Blocker):
-                self._records[record] = None
+                self._records[record], self.has_news = None, True

@@ -21,9 +21,10 @@ from .graph import Node, Scope, Value, is_static
 from .shapes import SIZED_BY_DATA
 from .study import Study, variable_name
 
-QUICKEST_COMPILE = 0.0005  # seconds; the smallest graph takes several times this, so a quicker call is not looked at
+QUICKEST_COMPILE = 0.002  # seconds; the smallest graph takes three times this, so a quicker call is not looked at
 SURELY_LOOKED_AT = 0.005  # seconds beyond the fastest call; however costly the key is to read
 KEY_SHARE = 0.01  # of a call's time that reading its key may take
+TELLING_SECONDS = 100e-6  # what it costs besides, that the probes see the call
 MOST_KEYS = 100_000  # remembered for one trace; XLA has run out of memory long before
 SAMPLES = 4
 LONGEST_SAMPLE = 8  # elements of a value that are worth showing
@@ -142,9 +143,8 @@ class KeyCounter:
         readings = [reader.read(inputs) for reader in self._readers]
         key = hash(tuple([digest for digest, _ in readings]))
         self._reading_seconds = min(self._reading_seconds, perf_counter() - started)
-        self._threshold = min(
-            max(QUICKEST_COMPILE, self._reading_seconds / KEY_SHARE), self._fastest + SURELY_LOOKED_AT
-        )
+        margin = min(max(QUICKEST_COMPILE, self._fastest), SURELY_LOOKED_AT)
+        self._threshold = min((self._reading_seconds + TELLING_SECONDS) / KEY_SHARE, self._fastest + margin)
         if key in self._keys or len(self._keys) >= MOST_KEYS:
             return False
         self._keys.add(key)

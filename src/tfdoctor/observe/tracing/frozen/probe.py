@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,8 @@ from .notes import MOST_READS, Read, SideEffect
 from .reading import read_trace
 
 CHECKING_SHARE = 0.003  # of the program's time, for each trace in use
-TELLING_SECONDS = 20e-6  # what it costs that the probes see the call on which a check is made
+WAIT_SHARE_OF_AGE = 0.1  # however cheap the check: a change that lasts for a tenth of the loop is still seen
+LONGEST_WAIT = 0.2  # seconds; showing the probes one call in this time costs under 0.1% of it
 MOST_TRACES = 32  # watched for one function; the oldest are the likeliest to be stale, and the rest read the same
 ALWAYS_CHECKED = 8  # first uses of a trace, whatever they cost: a short program has no others
 
@@ -39,7 +41,9 @@ class _Baked:
     instance: Instance
     reads: list[Read]
     effects: list[SideEffect]
+    has_values: bool  # and not only variables and layers; a flag is often changed for one last call
     uses: int = 0
+    first_check: float = math.inf
     next_check: float = 0.0
     sites: set[int] = field(default_factory=set)
     counting: list[_Count] = field(default_factory=list)  # what each further use adds to
@@ -75,7 +79,10 @@ class FrozenProbe(Probe):
             effects += callee.effects
         if reads or effects:
             baked = self._baked[trace.concrete] = _Baked(
-                trace.instance, reads[:MOST_READS], list(dict.fromkeys(effects))
+                trace.instance,
+                reads[:MOST_READS],
+                list(dict.fromkeys(effects)),
+                not all(read.stateful for read in reads),
             )
             baked.uses = int(function.dataset)  # tf.data runs its functions for every element
             if function.dataset and trace.parent is not None:  # as in `interleave(lambda path: read(path).map(f))`
@@ -86,6 +93,7 @@ class FrozenProbe(Probe):
         if baked is not None:
             self._use(baked, call.site, call.ended)
             call.see_repeats(after=baked.next_check if baked.uses > ALWAYS_CHECKED else 0.0)
+            call.places_repeats |= baked.has_values
         if self._watching_elements and call.args:
             self._on_element(call.args[0], call.site)
             for each in self._iterators.get(call.args[0]) or ():
@@ -128,7 +136,9 @@ class FrozenProbe(Probe):
         if baked.uses > 1:
             baked.counting += [self._effect(baked, effect) for effect in baked.effects]
         ended = self.context.clock()
-        baked.next_check = ended + (ended - started + TELLING_SECONDS) / CHECKING_SHARE
+        baked.first_check = min(baked.first_check, started)
+        wait = min((ended - baked.first_check) * WAIT_SHARE_OF_AGE, LONGEST_WAIT)
+        baked.next_check = ended + max((ended - started) / CHECKING_SHARE, wait)
 
     def _compare(self, baked: _Baked, read: Read, site: Site) -> _Count | None:
         value = read.path.resolve()
@@ -151,7 +161,7 @@ class FrozenProbe(Probe):
                 assigned=assignments.candidates(read, (location.file for location in site.stack)),
                 rebound_object=read.stateful,
             )
-            self._stale[key] = _Count(record)
+            self._stale[key], self.has_news = _Count(record), True
         return self._stale[key]
 
     def _is_deliberate(self, baked: _Baked, read: Read, now: Any) -> bool:

@@ -1,0 +1,41 @@
+"""Tells setting up, which always takes memory, from the work that follows it."""
+
+from __future__ import annotations
+
+import collections
+from types import FrameType
+
+from ...recording.tracing import Function
+from ..stack import Stacks
+
+FIRST_TRACES = 2  # of one function: a first call that makes variables traces twice
+MOST_FIRST_TRACES = 64  # in all; a program that goes on making new functions is no longer setting up
+
+
+class Preparing:
+    def __init__(self, stacks: Stacks) -> None:
+        self._stacks = stacks
+        self._traced: collections.Counter[Function] = collections.Counter()
+        self.traces = 0
+        self.has_traced = False  # since the watch last asked
+        self.is_one_off = True  # nothing has been traced over and over, so what tracing takes is no leak
+
+    def on_trace(self, function: Function) -> None:
+        self.traces, self.has_traced = self.traces + 1, True
+        if self.is_one_off:
+            self._traced[function] += 1
+            self.is_one_off = self._traced[function] <= FIRST_TRACES and self.traces <= MOST_FIRST_TRACES
+
+    def is_under_way(self, stacks: list[list[FrameType]]) -> bool:
+        """Whether some thread is tracing or importing."""
+        return any(map(self._prepares, stacks))
+
+    def _prepares(self, stack: list[FrameType]) -> bool:
+        if any(frame.f_code.co_name == "func_graph_from_py_func" for frame in stack):
+            return True
+        for frame in reversed(stack):
+            if self._stacks.is_user_file(frame.f_code.co_filename):
+                break
+            if frame.f_code.co_filename.startswith("<frozen importlib"):
+                return True
+        return False

@@ -1,0 +1,36 @@
+"""What the heap watch spends on a program whose memory is at rest, or that is only setting up."""
+
+from tfdoctor.observe.memory import budget
+from tfdoctor.observe.memory.preparing import MOST_FIRST_TRACES, Preparing
+from tfdoctor.observe.stack import Stacks
+from tfdoctor.recording.tracing import Function
+
+
+def test_readings_thin_out_while_memory_stands_still_and_come_back_when_it_rises():
+    now = 0.0
+    rationed, waits = budget.Budget(cpu_clock=lambda: now), []
+    while now < 3:
+        rationed.advance(now)
+        waits.append(rationed.pay_for_reading(0.0, is_hurried=False))
+        now += waits[-1]
+    assert waits == sorted(waits) and waits[0] < 0.05 and len(waits) < 30
+    rationed.advance(now)
+    rationed.stay_alert()
+    assert rationed.pay_for_reading(0.0, is_hurried=False) < 0.05
+
+
+def test_tracing_is_setting_up_until_it_repeats():
+    preparing = Preparing(Stacks())
+    for name in ("train", "train", "evaluate"):
+        preparing.on_trace(Function(name))
+    assert preparing.is_one_off
+    preparing.on_trace(Function("train"))
+    preparing.on_trace(Function("predict"))
+    assert not preparing.is_one_off
+
+
+def test_an_endless_supply_of_new_functions_is_not_setting_up():
+    preparing = Preparing(Stacks())
+    for number in range(MOST_FIRST_TRACES + 1):
+        preparing.on_trace(Function(f"step_{number}"))
+    assert not preparing.is_one_off

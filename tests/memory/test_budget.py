@@ -11,12 +11,12 @@ def test_readings_thin_out_while_memory_stands_still_and_come_back_when_it_rises
     rationed, waits = budget.Budget(cpu_clock=lambda: now), []
     while now < 3:
         rationed.advance(now)
-        waits.append(rationed.pay_for_reading(0.0, is_hurried=False))
+        waits.append(rationed.pay_for_reading(0.0))
         now += waits[-1]
     assert waits == sorted(waits) and waits[0] < 0.05 and len(waits) < 30
     rationed.advance(now)
     rationed.stay_alert()
-    assert rationed.pay_for_reading(0.0, is_hurried=False) < 0.05
+    assert rationed.pay_for_reading(0.0) < 0.05
 
 
 def test_tracing_is_setting_up_until_it_repeats():

@@ -106,6 +106,13 @@ def test_unknown_growth_gets_a_command_that_can_be_pasted():
     assert "memray run --native -o leak.bin 'my train.py'" in finding.fix
 
 
+@pytest.mark.parametrize(("traced_until", "rules"), [(0, ["leak-native"]), (8, [])])
+def test_in_a_brief_run_what_tracing_took_is_no_part_of_an_unknown_leak(traced_until, rules):
+    brief, traces = series(lambda t: t / 20), series(lambda t: min(t, traced_until) // 2)
+    findings = report(heap(lambda t: 4 * MB * t, cpu=brief, traces=traces)).findings
+    assert [finding.rule for finding in findings] == rules
+
+
 @pytest.mark.parametrize(("key", "shown"), [("loss", "loss"), ("alice", "<hidden>")])
 def test_without_values_a_key_stays_only_if_the_source_spells_it(key, shown):
     fed = Location("train.py", 7, source="log[user]['loss'].append(x)")

@@ -96,7 +96,7 @@ def unknown(history: History, growth: Growth) -> Finding | None:
     is_long = history.work(growth.start, growth.end) >= LONG_SECONDS or growth.seconds >= 10 * LONG_SECONDS
     if growth.amount < SMALLEST_UNKNOWN or not _is_long(history, growth) or _is_floor(history, growth):
         return None
-    if growth.amount < LARGE_UNKNOWN and history.work(growth.start, growth.end) < BRIEF_SECONDS:
+    if history.work(growth.start, growth.end) < BRIEF_SECONDS and _since_tracing(history, growth) < LARGE_UNKNOWN:
         return None
     if _is_settling(history, growth):
         return None
@@ -157,6 +157,13 @@ def on_devices(history: History) -> list[Finding]:
 def _is_long(history: History, growth: Growth) -> bool:
     work = history.work(growth.start, growth.end)
     return work >= min(LONG_ENOUGH * history.work(0, history.end), LONG_SECONDS)
+
+
+def _since_tracing(history: History, growth: Growth) -> float:
+    """In a brief run, setting up and the loop after it can look like one steady rise."""
+    steps = itertools.pairwise(history.heap.traces.points)
+    traced = [time for (_, before), (time, count) in steps if count > before and growth.start < time <= growth.end]
+    return min(growth.amount, history.total.rise(traced[-1], growth.end)) if traced else growth.amount
 
 
 def _is_settling(history: History, growth: Growth) -> bool:

@@ -19,7 +19,7 @@ LEAST_EFFORT = 0.2  # of the time that passes: a program that mostly waits for a
 WAKING_SECONDS = 0.0001  # what it costs to wake a thread and hand it the GIL
 READING_SHARE = 0.004  # while nothing grows
 HURRIED_READING_SHARE = 0.02  # while memory rises; such readings are paid for like looks
-HURRIED_SECONDS = 0.06  # how long readings stay frequent after a look
+HURRIED_SECONDS = 0.06  # how long readings stay frequent after a rise, a trace or a look
 LOOKING_SHARE = 0.01  # once the allowance is spent
 ALLOWANCE = 0.12  # seconds of looking that can be saved up, so that a short program is looked at often
 LONGEST_THRIFT = 0.5  # seconds between looks, when the allowance is nearly spent
@@ -38,11 +38,11 @@ class Budget:
         self._reading_costs = collections.deque([0.0], maxlen=3)  # one slow reading must not put off the next
         self._looked, self._effort_at_look = 0.0, -LONGEST_THRIFT
         self._renewal = FIRST_RENEWAL
-        self._alerted = 0.0
+        self._alerted, self._effort_at_alert = 0.0, -HURRIED_SECONDS
 
     @property
-    def has_just_looked(self) -> bool:
-        return self.effort - self._effort_at_look < HURRIED_SECONDS
+    def is_alert(self) -> bool:
+        return self.effort - self._effort_at_alert < HURRIED_SECONDS
 
     def advance(self, now: float) -> None:
         cpu, elapsed = self._cpu_clock(), now - self._now
@@ -55,7 +55,7 @@ class Budget:
 
     def stay_alert(self) -> None:
         """Memory has risen, or the program has begun something new."""
-        self._alerted = self._now
+        self._alerted, self._effort_at_alert = self._now, self.effort
 
     def deserves_renewal(self, grown: int) -> bool:
         """Building a large model can use up the allowance before the loop that leaks has begun."""
@@ -67,11 +67,11 @@ class Budget:
     def pay(self, seconds: float) -> None:
         self._credit -= seconds
 
-    def pay_for_reading(self, seconds: float, is_hurried: bool) -> float:
+    def pay_for_reading(self, seconds: float) -> float:
         """Returns how long to wait before the next."""
         self._reading_costs.append(seconds)
         cost, share = min(self._reading_costs) + WAKING_SECONDS, READING_SHARE
-        if is_hurried and self._credit > 0:
+        if self.is_alert and self._credit > 0:
             self.pay(cost)
             share = HURRIED_READING_SHARE
         leisure = max(self._now * PULSE_SHARE_OF_AGE, (self._now - self._alerted) * PULSE_SHARE_OF_CALM)

@@ -104,8 +104,7 @@ class MemoryProbe(Probe):
         is_stirring = has_traced or self._gauges.is_rising or self._gauges.risen_at == now
         if is_stirring:
             budget.stay_alert()
-        is_hurried = self._gauges.is_rising or budget.has_just_looked
-        wait = budget.pay_for_reading(thread_time() - started, is_hurried)
+        wait = budget.pay_for_reading(thread_time() - started)
         budget.pay(self._operations.tidy())
         self._tapes.tidy()
         self._renew_budget()

@@ -5,9 +5,13 @@ import types
 import pytest
 
 from tfdoctor.observe import recorder
+from tfdoctor.observe.events import Call, Instance, Repeats
 from tfdoctor.observe.probe import Probe
 from tfdoctor.observe.session import Session
+from tfdoctor.observe.tracing.calls import CallProbe
+from tfdoctor.recording.common import Site
 from tfdoctor.recording.settings import Settings
+from tfdoctor.recording.tracing import Function
 
 TICKS = 40
 
@@ -46,3 +50,16 @@ def test_news_is_saved_on_the_next_tick_and_routine_every_two_seconds(monkeypatc
 def test_a_costly_save_is_rationed_unless_it_is_urgent(monkeypatch, tmp_path, flag, saves):
     saved = ticks_with_a_save(monkeypatch, tmp_path, lambda probe, _: setattr(probe, flag, True), 0.0115)
     assert len(saved) == saves
+
+
+def test_the_end_of_a_loop_is_news_and_its_steady_calls_are_not():
+    probe = CallProbe(Session(Settings(), []).context)
+    call, news = Call(Instance(Function("step")), Site(), (), {}, 0.0), []
+    probe.on_call(call)
+    for count in (500, 480, 510, 300, 0, 0):
+        if count:
+            probe.on_repeats(Repeats(call.instance, call.site, None, count, 0.1, 1.0))
+        probe.tick()
+        news.append(probe.has_news)
+        probe.has_news = False
+    assert news == [True, False, False, False, True, False]

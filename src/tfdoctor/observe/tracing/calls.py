@@ -11,6 +11,7 @@ from ..events import Call, Repeats
 from ..probe import Context, Probe
 
 NEWSWORTHY_CALLS = 100  # from one site; by then every rule has the calls that it needs
+BUSY_CALLS = 10  # in one tick; fewer may be none in the next by chance
 
 
 @dataclass(slots=True)
@@ -29,6 +30,7 @@ class CallProbe(Probe):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._tallies: dict[tuple[int, int], _Tally] = {}
+        self._in_this_tick = self._in_last_tick = 0
 
     def on_call(self, call: Call) -> None:
         key = (id(call.instance.function), id(call.site))
@@ -45,10 +47,17 @@ class CallProbe(Probe):
         tally.seconds += repeats.seconds
         tally.last = max(tally.last, repeats.last)
 
+    def tick(self) -> None:
+        """A loop that has ended is news: a pool may end its idle worker at any moment."""
+        if self._in_last_tick >= BUSY_CALLS and self._in_this_tick < self._in_last_tick / 4:
+            self.has_news = True
+        self._in_last_tick, self._in_this_tick = self._in_this_tick, 0
+
     def _count(self, tally: _Tally, calls: int) -> None:
         if tally.count < NEWSWORTHY_CALLS:
             self.has_news = True
         tally.count += calls
+        self._in_this_tick += calls
 
     def records(self) -> Iterable[Record]:
         for tally in list(self._tallies.values()):

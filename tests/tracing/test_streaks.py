@@ -1,12 +1,14 @@
 """Steady calls are tallied in the hook. Nothing may be lost by that."""
 
 import itertools
+import sys
 
 import pytest
 
 from tfdoctor.observe import streaks
 from tfdoctor.observe.probe import Probe
 from tfdoctor.observe.probes import PROBES
+from tfdoctor.observe.stack import OWN_FOLDER
 from tfdoctor.recording.tracing import Calls, Traces
 
 pytestmark = pytest.mark.tensorflow
@@ -255,3 +257,35 @@ def test_the_time_of_untimed_calls_is_estimated_from_the_others(observe):
         patch.setattr("sys.now", now, raising=False)
         loop = max(observe(STEP + program, clock=lambda: now[0]).recording.of(Calls), key=lambda each: each.count)
     assert (loop.seconds, loop.last) == pytest.approx((0.05, 0.1), rel=0.01)
+
+
+def test_two_callers_of_the_same_shape_are_told_apart(observe):
+    program = """
+    def train(steps):
+        for _ in range(steps):
+            step(tf.ones(2))
+
+    def test(steps):
+        for _ in range(steps):
+            step(tf.ones(2))
+
+    for phase, steps in ((train, 300), (test, 20)):
+        phase(steps)
+    """
+    assert counts(observe(STEP + program, clock=still_clock)) == [20, 300]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a wrapper cannot leave a traceback before Python 3.11")
+@pytest.mark.parametrize("calls", [1, 100])
+def test_a_concrete_functions_traceback_shows_no_hook(observe, calls):
+    program = f"""
+    import traceback
+    concrete = step.get_concrete_function(tf.ones(2))
+    try:
+        for n in range({calls}, 0, -1):
+            concrete(tf.fill([2], np.nan if n == 1 else 1.0))
+    except tf.errors.InvalidArgumentError as error:
+        files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+    """
+    files = observe(STEP + program, clock=still_clock).namespace["files"]
+    assert len(files) > 1 and not any(file.startswith(OWN_FOLDER) for file in files)

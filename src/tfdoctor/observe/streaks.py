@@ -30,7 +30,7 @@ TIGHT_GAP = 0.001  # seconds from call to call; in a slower loop, reading the si
 TIGHT_CALLS = 1000  # in such a loop, after which a few calls that are wrongly put down to it change no figure
 TIGHT_BATCH = 8  # passes for each reading of the site, from then on
 
-Frames = tuple[tuple[int, CodeType, int], ...]  # the user's: the depth below the hook, the code and the offset in it
+Frames = tuple[tuple[int, CodeType, int], ...]  # the user's: the depth on the stack, the code and the offset in it
 
 
 @dataclass(eq=False, slots=True)
@@ -44,7 +44,6 @@ class Streak:
     instance: Instance
     site: Site
     frames: Frames
-    offsets: tuple[tuple[int, int], ...]  # of those frames, with their depths as `ready_passes` sees them
     concrete: weakref.ref[Any]
     concrete_id: int
     owner: weakref.ref[Any]  # the function, which ends the streak when it goes
@@ -76,8 +75,8 @@ class Streak:
 
     @classmethod
     def after(cls, call: Call, frames: Frames, owner: weakref.ref[Any], has_rivals: bool) -> Streak:
-        offsets, concrete = tuple((depth + 1, offset) for depth, _, offset in frames), call.concrete
-        streak = cls(call.instance, call.site, frames, offsets, weakref.ref(concrete), id(concrete), owner, has_rivals)
+        concrete = call.concrete
+        streak = cls(call.instance, call.site, frames, weakref.ref(concrete), id(concrete), owner, has_rivals)
         streak.last = streak.timed_at = call.ended
         streak.renew(call)
         return streak
@@ -88,30 +87,17 @@ class Streak:
         self.times_all = call.times_repeats or call.quiet_below < math.inf
         self.places_all = call.places_repeats
 
-    def ready_passes(self) -> bool:
-        """Whether the hook that asks may give its call a pass. Other code with its calls at the very same offsets,
-        in every frame, is noticed only when a call is timed."""
-        if self.passes <= 0:
-            return False
+    def is_at_site(self) -> bool:
+        """For the hook alone. If so, readies the next passes."""
         try:
-            for depth, offset in self.offsets:
-                if _getframe(depth).f_lasti != offset:
+            for depth, code, offset in self.frames:
+                frame = _getframe(depth)
+                if frame.f_lasti != offset or frame.f_code is not code:
                     return False
         except ValueError:  # the stack is not that deep
             return False
         batch = self.batch if self.passes >= self.batch else self.passes
         self.ready, self.passes = self.ready + batch, self.passes - batch
-        return batch > 0
-
-    def is_at_site(self) -> bool:
-        """For a function that the hook has called."""
-        try:
-            for depth, code, offset in self.frames:
-                frame = _getframe(depth + 2)
-                if frame.f_lasti != offset or frame.f_code is not code:
-                    return False
-        except ValueError:
-            return False
         return True
 
     def covers(self, call: Call) -> bool:
@@ -222,7 +208,7 @@ class Streaks:
 
     def _user_frames(self, hook: FrameType) -> Iterator[tuple[int, CodeType, int]]:
         frame: FrameType | None = hook
-        depth = 0
+        depth = 1  # as `is_at_site` counts
         while frame is not None:
             if self._stacks.is_user_file(frame.f_code.co_filename):
                 yield depth, frame.f_code, frame.f_lasti

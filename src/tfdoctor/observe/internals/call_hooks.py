@@ -80,7 +80,9 @@ class CallHooks:
         def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             streak, has_pass = streaks.get(id(function)), False
             try:
-                if streak is not None and (streak.ready > 0 or streak.ready_passes()):
+                if streak is not None and streak.ready <= 0 and not streak.is_at_site():
+                    streak = None
+                if streak is not None and streak.ready > 0:
                     streak.ready, has_pass = streak.ready - 1, True
                     result = original(function, *args, **kwargs)
                 else:
@@ -97,8 +99,23 @@ class CallHooks:
         return self._own(call)
 
     def _wrap_concrete_call(self, original: AnyFunction) -> AnyFunction:
-        observed = self._wrap_call(lambda function, /, *args, **kwargs: original(function, args, kwargs))
-        return lambda function, args, kwargs: observed(function, *args, **kwargs)
+        def packed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(function, args, kwargs)
+            except BaseException as error:
+                hide_this_frame(error)
+                raise
+
+        observed = self._wrap_call(packed)
+
+        def unpacked(function: Any, args: Any, kwargs: Any) -> Any:
+            try:
+                return observed(function, *args, **kwargs)
+            except BaseException as error:
+                hide_this_frame(error)
+                raise
+
+        return unpacked
 
     def _wrap_run(self, original: AnyFunction) -> AnyFunction:
         alerts = self.alerts
@@ -139,7 +156,7 @@ class CallHooks:
         self, original: AnyFunction, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], streak: Streak | None
     ) -> Any:
         thread, result, hook = self.thread, None, sys._getframe(1)
-        if streak is None or self._tracing or not streak.is_at_site():
+        if streak is None or self._tracing:
             streak, call = None, self._begin(function, args, kwargs, hook)
         else:
             call = Call(streak.instance, streak.site, args, kwargs, self._clock())

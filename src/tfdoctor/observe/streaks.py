@@ -26,7 +26,7 @@ LONGEST_QUIET = 0.25  # seconds between the calls of a streak that the probes se
 FEWEST_TIMED = 8  # calls of a streak, before any gets a pass; one that is broken sooner would gain nothing
 MOST_PASSES = 1000  # at a time, since the pace may change
 SPARE_PASSES = 1.2  # times those that fit into the quiet; too few would cost a second timed call
-TIGHT_GAP = 0.001  # seconds from call to call; in a slower loop, reading the site costs too little to matter
+TIGHT_GAP = 0.004  # seconds from call to call; in a slower loop, reading the site costs 0.3% or less
 TIGHT_CALLS = 1000  # in such a loop, after which a few calls that are wrongly put down to it change no figure
 TIGHT_BATCH = 8  # passes for each reading of the site, from then on
 

@@ -1,7 +1,7 @@
 """What the heap watch spends on a program whose memory is at rest, or that is only setting up."""
 
 from tfdoctor.observe.memory import budget
-from tfdoctor.observe.memory.preparing import MOST_FIRST_TRACES, Preparing
+from tfdoctor.observe.memory.preparing import FIRST_TRACES, MOST_FIRST_TRACES, Preparing
 from tfdoctor.observe.stack import Stacks
 from tfdoctor.recording.tracing import Function
 
@@ -21,7 +21,7 @@ def test_readings_thin_out_while_memory_stands_still_and_come_back_when_it_rises
 
 def test_tracing_is_setting_up_until_it_repeats():
     preparing = Preparing(Stacks())
-    for name in ("train", "train", "evaluate"):
+    for name in ["train"] * FIRST_TRACES + ["evaluate"]:
         preparing.on_trace(Function(name))
     assert preparing.is_one_off
     preparing.on_trace(Function("train"))

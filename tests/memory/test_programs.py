@@ -8,6 +8,7 @@ from support import rule_example
 from tfdoctor.observe import probes
 from tfdoctor.observe.internals import eager, heap
 from tfdoctor.observe.memory import budget
+from tfdoctor.recording.memory import Heap
 
 pytestmark = [pytest.mark.tensorflow, pytest.mark.skipif(not heap.exact_reader(), reason="needs glibc's malloc")]
 FRAME_BYTES = 128 * 128 * 4
@@ -287,6 +288,27 @@ def test_unknown_native_growth_gets_a_rate_and_a_memray_command(watched):
     assert "memray run --native" in finding.fix
 
 
+@pytest.mark.parametrize(("tracing_steps", "rules"), [(150, []), (5, ["leak-native"])])
+def test_growth_in_a_first_call_is_a_leak_only_if_it_far_outlasts_the_trace(watched, tracing_steps, rules):
+    observed = watched(f"""
+        import ctypes
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_size_t
+        blocks = np.zeros(1000, "uint64")
+        def grow():
+            for i in steps(1000, every=20):
+                blocks[i] = libc.malloc(100_000)
+        @tf.function(autograph=False)
+        def first():
+            list(steps({tracing_steps}))
+            tf.numpy_function(grow, [], [])
+        first()
+        leaked = lambda: [libc.free(ctypes.c_size_t(int(block))) for block in blocks]
+    """)
+    observed.namespace["leaked"]()
+    assert [finding.rule for finding in observed.report.findings] == rules
+
+
 def test_device_memory_is_watched_through_get_memory_info(watched, monkeypatch):
     readings = iter(range(0, 1 << 40, 1 << 20))
     monkeypatch.setattr(eager, "device_memory", lambda: {"GPU:0": next(readings)})
@@ -399,3 +421,20 @@ def test_watching_moves_no_random_stream_and_leaves_no_hook(watched):
     assert observed.namespace["drawn"] == [float(tf.random.normal([])) for _ in range(100)]
     assert observed.loud
     assert pywrap_tfe.TFE_Py_FastPathExecute is before
+
+
+def test_the_heap_is_read_less_often_during_a_first_trace_than_after_it(watched):
+    observed = watched("""
+        @tf.function
+        def unrolled(x):
+            for _ in steps(40, every=1):
+                x = x + 1
+            return x
+        unrolled(X)
+        for _ in steps(40, every=1):
+            pass
+    """)
+    (heap,) = observed.recording.of(Heap)
+    times = heap.native.times
+    during = sum(time < times[-1] / 2 for time in times)
+    assert 0 < during < (len(times) - during) / 3

@@ -21,6 +21,7 @@ class Context:
     stacks: Stacks
     clock: Callable[[], float]  # seconds since the session began
     catch_up: Callable[[], None] = lambda: None  # has the repeats so far told to the probes at once
+    is_tracing: Callable[[], bool] = lambda: False  # on any thread
 
 
 class Probe:

@@ -30,7 +30,8 @@ class Session:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         origin = clock()
-        self.context = Context(settings, Stacks(settings.user_packages), lambda: clock() - origin, self._catch_up)
+        stacks = Stacks(settings.user_packages)
+        self.context = Context(settings, stacks, lambda: clock() - origin, self._catch_up, self._is_tracing)
         listeners = [make(self.context) for make in probes]
         self._hooks = Hooks(self.context, listeners)
         self._probes = [self._hooks, *listeners]
@@ -96,3 +97,6 @@ class Session:
 
     def _catch_up(self) -> None:
         self._hooks.guarded(self._hooks.tick)()
+
+    def _is_tracing(self) -> bool:
+        return self._hooks.is_tracing

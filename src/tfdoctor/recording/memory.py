@@ -56,7 +56,7 @@ class Heap(Record):
     limited_by: str = ""
     busiest: Location | None = None  # where the program was most often found while memory grew
     young: str = ""  # the user's class with the most recently made instances that are still alive
-    preparing: Series = field(default_factory=Series)  # up for a look during a trace or import, else down
+    preparing: Series = field(default_factory=Series)  # up for a look during an import, trace or first run, else down
     tensors: Series = field(default_factory=Series)  # bytes in CPU tensors, where their allocator keeps a pool
 
 

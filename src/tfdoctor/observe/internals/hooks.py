@@ -38,6 +38,10 @@ class Hooks(Probe):
         self._instances: WeakIdMap[Instance] = WeakIdMap()  # tf.function or concrete function -> its description
         self._running: dict[int, tuple[Trace, FrameType]] = {}  # by id of the graph being built
 
+    @property
+    def is_tracing(self) -> bool:
+        return bool(self._running)
+
     def install(self) -> None:
         from tensorflow.python.eager.polymorphic_function import (
             concrete_function,

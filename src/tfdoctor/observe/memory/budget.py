@@ -44,6 +44,10 @@ class Budget:
     def is_alert(self) -> bool:
         return self.effort - self._effort_at_alert < HURRIED_SECONDS
 
+    @property
+    def shortest_wait(self) -> float:
+        return FASTEST_PULSE / self._pace
+
     def advance(self, now: float) -> None:
         cpu, elapsed = self._cpu_clock(), now - self._now
         if elapsed > 0:
@@ -76,7 +80,7 @@ class Budget:
             share = HURRIED_READING_SHARE
         leisure = max(self._now * PULSE_SHARE_OF_AGE, (self._now - self._alerted) * PULSE_SHARE_OF_CALM)
         leisure = min(leisure, SLOWEST_PULSE / self._pace, LONGEST_SLEEP)
-        return max(max(FASTEST_PULSE, cost / share) / self._pace, leisure)
+        return max(self.shortest_wait, cost / share / self._pace, leisure)
 
     def pay_for_look(self, seconds: float) -> None:
         self.pay(seconds)

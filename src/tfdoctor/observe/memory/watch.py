@@ -33,6 +33,7 @@ from .tapes import Tapes
 from .variables import NewVariables
 
 PREPARING_GAP = 0.2  # seconds between censuses while the program traces or imports, which always takes memory
+FIRST_TRACE_GAP = 0.05  # seconds of effort between readings during a first trace, whose growth is excused anyway
 USUAL_CENSUS = (1200, 1)  # places, and levels of libraries' objects: a few milliseconds
 DEEP_CENSUS = (4000, 4)
 DEEP_EVERY = 8  # censuses that found nothing growing
@@ -65,6 +66,7 @@ class MemoryProbe(Probe):
         self._budget = Budget()
         self._noted = -SLOWEST_PULSE
         self._settled: tuple[int, int] | None = None  # the traces and the heap's level, when preparing last ended
+        self._read = -FIRST_TRACE_GAP  # the budget's effort at the last reading
         self._counted = -PREPARING_GAP  # the budget's effort at the last census
         self._fruitless = self._suspects = 0
         self._urgent_until = 0.0
@@ -79,14 +81,16 @@ class MemoryProbe(Probe):
 
     def on_call(self, call: Call) -> None:
         self._progress.on_call(call)
-        if call.tracing_seconds:  # the first run of a graph takes more memory than tracing it did
-            self._preparing.has_traced = True
+        if call.tracing_seconds:
+            self._preparing.end_first_run()
 
     def on_repeats(self, repeats: Repeats) -> None:
         self._progress.on_repeats(repeats)
 
     def on_trace(self, trace: Trace) -> None:
         self._preparing.on_trace(trace.instance.function)
+        if trace.call is not None:
+            self._preparing.begin_first_run(trace.ended, trace.seconds)
 
     def tick(self) -> None:
         if not self._is_started:
@@ -97,6 +101,9 @@ class MemoryProbe(Probe):
         """Takes a reading, and a closer look if one is due. Returns the seconds to wait before the next."""
         now, budget, started = self.context.clock(), self._budget, thread_time()
         budget.advance(now)
+        if budget.effort - self._read < FIRST_TRACE_GAP and self.context.is_tracing() and self._is_setting_up():
+            return budget.shortest_wait  # a brief leak may follow the trace at once
+        self._read = budget.effort
         self._gauges.read(now, budget.effort)
         has_traced, self._preparing.has_traced = self._preparing.has_traced, False
         if has_traced and self._is_setting_up():
@@ -189,7 +196,8 @@ class MemoryProbe(Probe):
         self._note_progress(now)
         stacks = all_stacks()
         is_preparing = self._preparing.is_under_way(stacks)
-        self._looks_while_preparing.add(now, self._looks_while_preparing.latest + (1 if is_preparing else -1))
+        vote = 1 if is_preparing or self._preparing.is_first_run(now) else -1
+        self._looks_while_preparing.add(now, self._looks_while_preparing.latest + vote)
         if is_preparing and self._is_setting_up():
             self._gauges.excuse()
             self._budget.pay_for_look(thread_time() - started)

@@ -101,7 +101,8 @@ class MemoryProbe(Probe):
         """Takes a reading, and a closer look if one is due. Returns the seconds to wait before the next."""
         now, budget, started = self.context.clock(), self._budget, thread_time()
         budget.advance(now)
-        if budget.effort - self._read < FIRST_TRACE_GAP and self.context.is_tracing() and self._is_setting_up():
+        is_building = self.context.is_tracing() or self._preparing.is_first_run(now)
+        if is_building and self._is_setting_up() and budget.effort - self._read < FIRST_TRACE_GAP:
             return budget.shortest_wait  # a brief leak may follow the trace at once
         self._read = budget.effort
         self._gauges.read(now, budget.effort)
@@ -195,9 +196,8 @@ class MemoryProbe(Probe):
         self._gauges.acknowledge()
         self._note_progress(now)
         stacks = all_stacks()
-        is_preparing = self._preparing.is_under_way(stacks)
-        vote = 1 if is_preparing or self._preparing.is_first_run(now) else -1
-        self._looks_while_preparing.add(now, self._looks_while_preparing.latest + vote)
+        is_preparing = self._preparing.is_first_run(now) or self._preparing.is_under_way(stacks)
+        self._looks_while_preparing.add(now, self._looks_while_preparing.latest + (1 if is_preparing else -1))
         if is_preparing and self._is_setting_up():
             self._gauges.excuse()
             self._budget.pay_for_look(thread_time() - started)

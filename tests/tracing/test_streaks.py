@@ -1,6 +1,7 @@
 """Steady calls are tallied in the hook. Nothing may be lost by that."""
 
 import itertools
+import os
 import sys
 
 import pytest
@@ -203,6 +204,10 @@ def test_a_flag_that_changes_for_one_last_call_after_a_tight_loop_is_found(obser
     observe(program, clock=still_clock).only("frozen-value")
 
 
+@pytest.mark.skipif(
+    hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < 2,
+    reason="on one core TensorFlow deadlocks here, observed or not",
+)
 def test_a_function_called_from_a_py_function_has_its_own_count(observe):
     program = """
     @tf.function

@@ -221,6 +221,21 @@ def test_calls_that_could_be_one(observe, name):
     assert finding.cost.figures["calls"] == 120
 
 
+def test_the_time_that_keras_takes_before_a_call_counts(observe):
+    program = """
+        import time
+        model = keras.Sequential([keras.Input([4]), keras.layers.Dense(2)])
+        make = model.make_predict_function
+        def make_slowly(*args):
+            time.sleep(0.02)
+            return make(*args)
+        object.__setattr__(model, "make_predict_function", make_slowly)
+        for row in rows[:50]:  # here
+            model.predict_on_batch(row[None])
+    """
+    assert observe(POLICY + textwrap.dedent(program)).only("dispatch-loop").cost.seconds >= 50 * 0.02
+
+
 @pytest.mark.parametrize("name", NOT_BATCHABLE)
 def test_calls_that_could_not(observe, name):
     assert observe(POLICY + textwrap.dedent(NOT_BATCHABLE[name])).report.findings == ()

@@ -127,6 +127,13 @@ def test_dispatch_loop(loop, seconds, is_found):
     assert verdicts(loop, Calls(STEP, SITE, 800, seconds, 0.0, 1.0)) == [("dispatch-loop", "warning")] * is_found
 
 
+def test_what_keras_does_before_each_call_is_part_of_the_cost():
+    calls = Calls(STEP, SITE, 100, 0.05, 0.0, 1.0)
+    assert verdicts(LOOP, calls) == []
+    (finding,) = findings_in(recording(replace(LOOP, single_item=False, preparing=0.009), calls))
+    assert finding.cost.figures == {"calls": 100, "share": 0.95}
+
+
 @pytest.mark.parametrize(("passes", "expected"), [(8, []), (20, ["note"]), (300, ["warning"])])
 def test_unrolled_loop(passes, expected):
     loop = TracedLoop(STEP, line(12), passes, 3000, 3100, 1.0, False, True, True, False)

@@ -108,6 +108,7 @@ class CallLoop(Record):
     watched: int  # consecutive calls that were watched for the next two fields
     updates_between: int  # how many of those came after a variable update
     traces_used: int
+    preparing: float = 0.0  # the least seconds that Keras spent before a watched call; Keras 2 builds a dataset
 
 
 @dataclass(frozen=True)

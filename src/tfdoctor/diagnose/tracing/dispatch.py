@@ -26,6 +26,7 @@ UPDATED_SHARE = 0.6  # of the calls follow a weight update: learning online, and
 class _Spent:
     calls: int
     seconds: float
+    compiled_seconds: float  # without what Keras does before each call
     share: float
 
 
@@ -48,19 +49,21 @@ def _is_batchable(loop: CallLoop, spent: _Spent) -> bool:
         return False
     if loop.size is not None and loop.size < FEWEST_ELEMENTS:
         return False
-    each = spent.seconds / spent.calls
+    each = spent.compiled_seconds / spent.calls
     return each <= LONGEST_ITEM_CALL if loop.single_item else loop.by_name and each <= SHORT_CALL
 
 
 def _spent(loops: Sequence[CallLoop], recording: Recording) -> _Spent:
-    places = {(loop.function, loop.site) for loop in loops}
+    places = {(loop.function, loop.site): loop for loop in loops}
     calls = [record for record in recording.of(Calls) if (record.function, record.site) in places]
     if not calls:
-        return _Spent(0, 0.0, 0.0)
+        return _Spent(0, 0.0, 0.0, 0.0)
     tracing = sum(record.seconds for record in recording.of(Traces) if (record.function, record.site) in places)
-    seconds = max(sum(record.seconds for record in calls) - tracing, 0.0)
+    compiled = max(sum(record.seconds for record in calls) - tracing, 0.0)
+    seconds = compiled + sum(record.count * places[record.function, record.site].preparing for record in calls)
     span = max(record.last for record in calls) - min(record.first for record in calls) - tracing
-    return _Spent(sum(record.count for record in calls), seconds, seconds / max(span, SHORTEST_SPAN))
+    share = min(seconds / max(span, SHORTEST_SPAN), 1.0)
+    return _Spent(sum(record.count for record in calls), seconds, compiled, share)
 
 
 def _finding(loop: CallLoop, spent: _Spent) -> Finding:
@@ -80,7 +83,7 @@ def _finding(loop: CallLoop, spent: _Spent) -> Finding:
             f"this loop makes a compiled call for {elements} of {loop.collection}, and each pays the fixed cost "
             "of a call"
         ),
-        cost=Cost(text, spent.seconds, {"calls": spent.calls, "share": round(min(spent.share, 1.0), 4)}),
+        cost=Cost(text, spent.seconds, {"calls": spent.calls, "share": round(spent.share, 4)}),
         fix=_remedy(loop),
         related=pointer(loop.site.location, "the call", unless=loop.loop),
     )

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from .. import values
-from ..patching import AnyFunction
+from ..patching import AnyFunction, Patches
 from ..probe import Probe
 
 MOST_LAYERS = 1000  # more than the deepest stock models have
+BATCH_PREDICTION = "predict_on_batch"
 _MODEL_MODULES = ("keras.src.models.model", "keras.src.engine.training", "tf_keras.src.engine.training")
 
 
 def on_compile(probe: Probe, listener: Callable[[Any], None]) -> None:
     """Calls `listener(model)` before each `Model.compile`, whenever Keras is imported."""
     before_method(probe, "compile", lambda model, /, *_args, **_kwargs: listener(model))
+
+
+def on_batch_prediction(patches: Patches, listener: Callable[[], None]) -> None:
+    """Calls `listener`, which must not raise, before each `predict_on_batch` of a Keras that is already imported."""
+    for name in _MODEL_MODULES:
+        if hasattr(module := sys.modules.get(name), "Model"):
+            patches.before(_owner(module, BATCH_PREDICTION), BATCH_PREDICTION, lambda *_args, **_kwargs: listener())
 
 
 def before_method(probe: Probe, method: str, listener: AnyFunction) -> None:
@@ -30,10 +39,14 @@ def wrap_method(probe: Probe, method: str, make_wrapper: Callable[[AnyFunction],
 
 def _with_owner(probe: Probe, method: str, action: Callable[[type], None]) -> None:
     def patch(module: ModuleType) -> None:
-        action(next(kind for kind in module.Model.__mro__ if method in vars(kind)))
+        action(_owner(module, method))
 
     for name in _MODEL_MODULES:
         probe.patches.when_imported(name, probe.guarded(patch))
+
+
+def _owner(module: Any, method: str) -> Any:
+    return next(kind for kind in module.Model.__mro__ if method in vars(kind))
 
 
 def frozen_layers(model: Any) -> int:

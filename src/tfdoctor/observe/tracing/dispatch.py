@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from threading import get_ident
 from typing import Any
 
 from ...recording.common import Record, Site
 from ...recording.tracing import CallLoop, Function
 from ..events import Call, Repeats
-from ..internals import graphs, variables
+from ..internals import graphs, keras, variables
 from ..patching import Patches
 from ..probe import Context, Probe
 from ..weakmap import WeakIdMap
@@ -30,6 +31,7 @@ class _Watch:
     updates_seen: int = 0
     updates_between: int = 0
     traces: set[int] = field(default_factory=set)
+    preparations: list[float] = field(default_factory=list)
 
 
 class DispatchProbe(Probe):
@@ -41,6 +43,7 @@ class DispatchProbe(Probe):
         self._updates_state: WeakIdMap[bool] = WeakIdMap()
         self._updates = 0  # counted only while some site is being watched
         self._open_watches = 0
+        self._entered_keras: dict[int, float] = {}  # by thread
         self._while_watching = Patches()
         self.patches.on_undo(self._while_watching.undo)
 
@@ -78,11 +81,15 @@ class DispatchProbe(Probe):
             self._open_watches += 1
             if self._open_watches == 1:
                 variables.on_float_assignment(self._while_watching, self._count_update)
+                keras.on_batch_prediction(self._while_watching, self._enter_keras)
 
     def _follow(self, watch: _Watch, call: Call) -> None:
         watch.traces.add(id(call.concrete))
         watch.updates_between += self._updates != watch.updates_seen
         watch.updates_seen = self._updates
+        entered = self._entered_keras.pop(get_ident(), None)
+        if entered is not None and call.site.api.endswith(keras.BATCH_PREDICTION):
+            watch.preparations.append(max(call.started - entered, 0.0))
         if watch.calls == FIRST_LOOK + WATCHED_CALLS:
             self._open_watches -= 1
             if not self._open_watches:
@@ -90,6 +97,9 @@ class DispatchProbe(Probe):
 
     def _count_update(self) -> None:
         self._updates += 1
+
+    def _enter_keras(self) -> None:
+        self._entered_keras[get_ident()] = self.context.clock()
 
     def _writes(self, concrete: Any) -> bool:
         writes = self._updates_state.get(concrete)
@@ -112,6 +122,7 @@ class DispatchProbe(Probe):
                     watched=min(watch.calls - FIRST_LOOK, WATCHED_CALLS),
                     updates_between=watch.updates_between,
                     traces_used=len(watch.traces),
+                    preparing=min(watch.preparations, default=0.0),
                 )
 
 

@@ -120,8 +120,7 @@ def test_a_patch_that_changes_results_leaves_nothing_behind(project, tmp_path_fa
     path = project.write("train.py", HIDDEN)
     outside = tmp_path_factory.mktemp("elsewhere") / "last.txt"
     done = project.tfdoctor("fix", "--apply", "--no-values", "--json", "report.json", "train.py", str(outside))
-    assert (project.folder / "last.txt").read_text() == "18.0"
-    assert str(outside) in done.stderr.partition("Do not rely on them")[2]
+    assert not (project.folder / "last.txt").exists() and not outside.exists()
     found = patches(project)
     assert found["step"]["verdict"] == "rejected" and found["step"]["reason"].endswith("has other contents")
     assert found["x"]["verdict"] == "not comparable" and "random streams moved" in found["x"]["reason"]
@@ -157,6 +156,6 @@ def test_on_a_terminal_it_asks_first(project, answer, is_run):
     command = [*TFDOCTOR, "fix", "train.py"]
     subprocess.run(command, cwd=project.folder, env=project.environment, stdin=terminal, stderr=terminal, timeout=60)
     assert b"Go on?" in os.read(keyboard, 4096)
-    assert (project.folder / "ran").exists() == is_run
+    assert any(project.folder.glob(".tfdoctor/*/files/**/ran")) == is_run
     os.close(keyboard)
     os.close(terminal)

@@ -6,6 +6,7 @@ import pytest
 
 from tfdoctor.fix.proof.program_run import ProgramRun, serve
 from tfdoctor.launch.captured import run_captured
+from tfdoctor.launch.trial import Trials
 from tfdoctor.recording.settings import Settings
 
 MAIN = """
@@ -24,8 +25,8 @@ if __name__ == "__main__":
 
 def run_program(command, folder, contents):
     serve(folder, contents)
-    captured = run_captured(command, folder, Settings(fixing=True), errors_apart=True)
-    return ProgramRun(captured, captured.job(), seconds=0.0, files=None)
+    captured = run_captured(command, folder, Settings(fixing=True), Trials(folder), errors_apart=True)
+    return ProgramRun(captured, captured.job())
 
 
 @pytest.mark.parametrize("start", [["main.py"], ["-m", "main"]])

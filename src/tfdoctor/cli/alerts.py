@@ -13,7 +13,6 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -26,7 +25,6 @@ from ..findings import Finding, Report
 from ..policy.config import Config
 from ..recording import runs
 from ..recording.common import Location
-from ..recording.runs import Job
 from ..render.lines import concise_line
 from ..render.text import plain, short_path
 
@@ -104,18 +102,12 @@ def _keep_looking(alerts: Alerts, config: Config, folder: Path, done: threading.
     while not done.wait(wait):
         before = time.thread_time()
         with contextlib.suppress(TfdoctorError, OSError):  # the final report says what is wrong with the folder
-            report = policy.apply(diagnose(_as_if_ended(runs.load([folder]))), config)
+            report = policy.apply(diagnose(runs.as_if_ended(runs.load([folder]))), config)
             now = time.monotonic()
             for finding in alerts.update(report, now):
                 click.echo(f"\ntfdoctor, so far: {concise_line(finding)}\n  {_advice(folder.parent)}", err=True)
             _withdraw(alerts.withdrawn(report, now))
         wait = max(LOOK_SECONDS, (time.thread_time() - before) / LOOKING_SHARE)
-
-
-def _as_if_ended(job: Job) -> Job:
-    """Rules judge a job that was killed more harshly, and one that is merely running looks like that."""
-    ended = (replace(each, process=replace(each.process, finished=True)) for each in job.recordings)
-    return replace(job, recordings=tuple(ended))
 
 
 def _withdraw(findings: list[Finding]) -> None:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import sys
-from pathlib import Path
 
 import click
 
 from ..diagnose import diagnose
 from ..diagnose.training import nan as nan_rule
 from ..launch import run_observed
-from ..launch.target import command_for
 from ..recording import runs
 from ..recording.settings import Settings
-from .observing import TargetCommand, load_run, target_options
+from .observing import Target, TargetCommand, load_run, target_options, tell_of_trial
 from .reporting import UNSEEN_STATUS, Reporting, no_values_option, reporting_options, user_packages_option
 
 RULES = ("train-nan", "trace-error")  # the checks change the graphs, so what else is found there is for `run` to say
@@ -26,24 +24,27 @@ NO_STEPS = "training steps: no tf.GradientTape took a gradient with respect to v
 @reporting_options
 @user_packages_option
 @no_values_option
-def nan(target: tuple[str, ...], output: Path, reporting: Reporting) -> None:
+def nan(target: Target, reporting: Reporting) -> None:
     """Where does the NaN come from?
 
     This runs the program once, checks every training step, and stops the program at the first NaN or infinity that
-    reaches the loss or the weights. XLA is turned off meanwhile. The report goes to stderr.
+    reaches the loss or the weights. XLA is turned off meanwhile, and the program cannot change your files. The report
+    goes to stderr.
 
     The exit status is 0 if every step was finite, 1 if there are findings, and 2 if no step could be checked or the
     program failed for another reason.
     """
-    command = command_for(target)
-    folder = runs.create(output)
-    manifest = run_observed(command, folder, reporting.settings(Settings(seeking_nan=True)))
+    folder = runs.create(target.output)
+    trials = target.trials(folder)
+    settings = reporting.settings(target.settings(Settings(seeking_nan=True)))
+    manifest = run_observed(target.command, folder, settings, trials)
     job = load_run(folder, manifest)
     report = diagnose(job)
     report = dataclasses.replace(report, findings=tuple(each for each in report.findings if each.rule in RULES))
     if report.processes and not nan_rule.checked_steps(job) and not report.not_observed:
         report = dataclasses.replace(report, not_observed=(NO_STEPS,))
     reporting.deliver(report, sys.stderr, job)
+    tell_of_trial(trials, has_failed=bool(manifest.status) and not nan_rule.has_stopped(job))
 
     is_conclusive = not report.not_observed and (manifest.status == 0 or nan_rule.has_stopped(job))
     sys.exit(reporting.status(report, default="warning") or (0 if is_conclusive else UNSEEN_STATUS))

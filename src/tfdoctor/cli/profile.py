@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from ..recording.settings import Settings
-from .observing import TargetCommand, live_option, observe_and_report, target_options
+from .observing import Target, TargetCommand, live_option, observe_and_report, target_options
 from .reporting import Reporting, no_values_option, reporting_options, user_packages_option
 
 
@@ -17,7 +15,7 @@ from .reporting import Reporting, no_values_option, reporting_options, user_pack
 @reporting_options
 @user_packages_option
 @no_values_option
-def profile(target: tuple[str, ...], output: Path, live: bool, reporting: Reporting) -> None:
+def profile(target: Target, live: bool, reporting: Reporting) -> None:
     """Show the time in each stage of the input, and within compiled steps by line and by Keras layer.
 
     It does all that `tfdoctor run` does. Once the loop is steady it also opens TensorFlow's profiler for a few short
@@ -25,4 +23,4 @@ def profile(target: tuple[str, ...], output: Path, live: bool, reporting: Report
 
     TARGET, the report and the exit status are as for `tfdoctor run`.
     """
-    observe_and_report(target, output, Settings(profiling=True), reporting, live)
+    observe_and_report(target, Settings(profiling=True), reporting, live)

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from ..recording.settings import Settings
-from .observing import TargetCommand, live_option, observe_and_report, target_options
+from .observing import Target, TargetCommand, live_option, observe_and_report, target_options
 from .reporting import Reporting, no_values_option, reporting_options, user_packages_option
 
 
@@ -23,7 +21,7 @@ from .reporting import Reporting, no_values_option, reporting_options, user_pack
 @reporting_options
 @user_packages_option
 @no_values_option
-def xla(target: tuple[str, ...], output: Path, device: str, live: bool, reporting: Reporting) -> None:
+def xla(target: Target, device: str, live: bool, reporting: Reporting) -> None:
     """Say which functions XLA would compile, and what blocks the others.
 
     Run the program as it is today, with or without jit_compile=True; a few steps are enough. When it ends, a copy of
@@ -31,4 +29,4 @@ def xla(target: tuple[str, ...], output: Path, device: str, live: bool, reportin
 
     TARGET, the report and the exit status are as for `tfdoctor run`.
     """
-    observe_and_report(target, output, Settings(xla_readiness=True, xla_device=device), reporting, live)
+    observe_and_report(target, Settings(xla_readiness=True, xla_device=device), reporting, live)

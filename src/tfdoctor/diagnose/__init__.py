@@ -42,7 +42,7 @@ def diagnose(job: Job) -> Report:
         remarks=(*summary.remarks(job), *memory.remarks(job, findings), *weights.remarks(job), *nan.remarks(job)),
         xla=verdicts(job.recordings),
         has_lost_recording=any(gap.is_lost for gap in summary.gaps(job)),
-        has_crashed=crashes.has_crashed(job),
+        has_crashed=crashes.has_crashed(job) and not summary.was_hindered(job),
         script=summary.script(job),
         time=time,
     )

@@ -51,6 +51,8 @@ def gaps(job: Job) -> list[Gap]:
         found += gaps_in(recording)
         found += _unmeasured_memory(recording)
     found += _unfinished(job)
+    if was_hindered(job) and not nan.has_stopped(job):
+        found.append(Gap("the rest of the program", "it ended after tfdoctor had refused a write"))
     if not job.recordings and not found:
         found.append(Gap("everything", _why_nothing(job)))
     return found
@@ -68,13 +70,23 @@ def gaps_in(recording: Recording) -> list[Gap]:
 
 
 def remarks(job: Job) -> tuple[str, ...]:
-    statuses = {manifest.status for manifest in job.manifests if manifest.status}
+    statuses = {manifest.status for manifest in job.manifests if manifest.status and not manifest.was_hindered}
     lines = [] if nan.has_stopped(job) else [_describe_status(status) for status in sorted(statuses)]
+    if _has_reached_limit(job):
+        lines.append("The program was stopped at the limit that you set.")
     # A recording from before the end mark counts as whole, so it is no gap.
     unmarked = [recording.process for recording in job.recordings if recording.process.saved == "unknown"]
     if unfinished := sum(not process.finished for process in unmarked):
         lines.append(f"{count(unfinished, 'process', 'processes')} {_fate(job)}; this covers what had been saved.")
     return tuple(lines)
+
+
+def was_hindered(job: Job) -> bool:
+    return any(manifest.was_hindered for manifest in job.manifests)
+
+
+def _has_reached_limit(job: Job) -> bool:
+    return any(manifest.was_stopped and not manifest.status for manifest in job.manifests)
 
 
 def script(job: Job) -> str:
@@ -116,6 +128,8 @@ def function_key(function: Function, site: Site) -> _Key:
 
 
 def _why_nothing(job: Job) -> str:
+    if job.python_started and _has_reached_limit(job):
+        return "the program had not imported TensorFlow when it was stopped"
     if job.python_started:
         return "the program never imported TensorFlow"
     program = next((os.path.basename(m.command[0]) for m in job.manifests if m.command), "the command")

@@ -8,9 +8,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..diagnose import diagnose
 from ..errors import TfdoctorError
 from ..findings import Finding, Outcome, Patch, Report
-from ..launch.captured import postponing_signals, run_captured, unwinding_on_signals
+from ..launch.captured import run_captured, saved_job
+from ..launch.family import Interrupted, postponing_signals, unwinding_on_signals
+from ..launch.trial import Trials
 from ..recording import transcript
 from ..recording.settings import Settings
 from ..render import summary
@@ -18,10 +21,9 @@ from ..render.text import short_path
 from . import edits, writing
 from .planning import Planner
 from .proof import break_even, speed, values
-from .proof.program_run import ProgramRun, announced_writes, serve
+from .proof.program_run import ProgramRun, serve
 from .proof.speed import Speed
 from .proof.verdicts import Baseline, Judgement
-from .proof.workspace import Workspace
 from .proposal import Proposal, WatchedResults, contents_with
 from .reading.source import SourceFile
 from .refusal import Refusal
@@ -30,7 +32,6 @@ from .rewrites import compiling
 # A patched run that takes this many times as long as the original, and this many seconds more, is stuck.
 PATIENCE_FACTOR = 5
 PATIENCE_SECONDS = 60
-ORIGINAL_RUNS = 2
 EQUAL_OUTCOMES = ("verified", "unsafe")
 
 
@@ -39,6 +40,7 @@ class FixResult:
     report: Report  # of the original program, with a patch or a reason on each finding that was wanted
     contents: Mapping[SourceFile, bytes]  # with every accepted patch
     speed: Speed | None  # of the whole program with those
+    interruption: int = 0  # the status that a signal asks for, if one cut the work short
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +66,7 @@ class FixRunner:
         command: Sequence[str],
         folder: Path,
         settings: Settings,
+        trials: Trials,
         accepts: Collection[Outcome],
         tell: Callable[[str], None],
     ) -> None:
@@ -73,43 +76,42 @@ class FixRunner:
         self._settings = dataclasses.replace(settings, fixing=True)
         self._accepts = accepts
         self._tell = tell
-        self._workspace = Workspace(Path.cwd(), folder)
+        self._trials = trials
         self._patience: float | None = None
-        self._runs = 0
+        self._runs: list[ProgramRun] = []
         self._accepted: list[_Attempt] = []
-        self._unproven_writes: dict[int, set[Path]] = {}  # by run: what it changed that could not be put back
-
-    @property
-    def unproven_files(self) -> list[Path]:
-        """The files that may now be as an unproven program wrote them."""
-        return sorted({path for paths in self._unproven_writes.values() for path in paths})
+        self._verdicts: dict[object, Patch] = {}  # by the key of each finding
 
     def run(self, wanted: Callable[[Report], Report]) -> FixResult:
         """`wanted` leaves out the findings that the user has turned off."""
-        with unwinding_on_signals():
-            try:
+        xla_patch, timed, interruption = None, None, 0
+        try:
+            with unwinding_on_signals():
                 began = time.time()
-                self._workspace.prepare()
                 first = self._observe()
                 self._planner = Planner(first.job, began)
-                patches = self._patches(first, wanted(first.report).findings)
+                self._try_patches(first, wanted(first.report).findings)
                 xla_patch = self._try_xla()
                 timed = self._speed()
-            finally:
-                with postponing_signals():
-                    self._clean_up()
-        findings = tuple(dataclasses.replace(each, patch=patches.get(_key(each))) for each in first.report.findings)
-        contents = contents_with(attempt.proposal for attempt in self._accepted)
-        return FixResult(dataclasses.replace(first.report, findings=findings, xla_patch=xla_patch), contents, timed)
+        except Interrupted as interrupted:
+            interruption = interrupted.status
+        finally:
+            with postponing_signals():
+                self._clean_up()
+        report = self._runs[0].report if self._runs else diagnose(saved_job(self._folder, is_stopped=True))
+        findings = []
+        for finding in report.findings:
+            findings.append(dataclasses.replace(finding, patch=self._verdicts.get(_key(finding))))
+        report = dataclasses.replace(report, findings=tuple(findings), xla_patch=xla_patch)
+        return FixResult(report, contents_with(attempt.proposal for attempt in self._accepted), timed, interruption)
 
     def _clean_up(self) -> None:
-        try:
-            self._workspace.finish()
-        except OSError as error:
-            raise TfdoctorError(f"cannot put {error.filename} back: {error.strerror}") from None
-        finally:
-            for path in self._folder.rglob("*" + transcript.SUFFIX):  # they are large, and hold the program's data
-                path.unlink()
+        """Transcripts and checkpoints are large, and hold the program's data. Only the last trial's files stay."""
+        for path in (*self._folder.glob(f"*{transcript.SUFFIX}"), *self._folder.glob(f"*/*{transcript.SUFFIX}")):
+            path.unlink()
+        for run in self._runs:
+            if run.captured.outcome is not self._trials.last:
+                run.captured.outcome.discard()
 
     def _observe(self) -> ProgramRun:
         first = self._run("observing the program as it is", {})
@@ -117,43 +119,52 @@ class FixRunner:
             raise TfdoctorError(f"the program {first.failure} (its output is in {short_path(str(self._folder))})")
         if not first.report.processes:
             raise TfdoctorError(summary.headline(first.report))
-        # Later runs stop at the same call, however soon they reach it.
-        self._settings = dataclasses.replace(
-            self._settings, most_calls=first.stopped_at, most_seconds=0.0, proving=True, seeded=True
-        )
+        self._settings = dataclasses.replace(self._settings, proving=True, seeded=True)
+        if not first.was_stopped_between_steps:
+            self._stop_where(first)
         self._patience = first.seconds * PATIENCE_FACTOR + PATIENCE_SECONDS
         return first
 
-    def _patches(self, first: ProgramRun, findings: Sequence[Finding]) -> dict[object, Patch]:
-        patches: dict[object, Patch] = {}
+    def _stop_where(self, run: ProgramRun) -> None:
+        """Later runs stop at the same call, however soon they reach it."""
+        self._settings = dataclasses.replace(self._settings, most_calls=run.stopped_at, most_seconds=0.0)
+
+    def _try_patches(self, first: ProgramRun, findings: Sequence[Finding]) -> None:
         plans = []
         for finding in findings:
             try:
                 plans.append((finding, self._planner.proposals(finding)))
             except Refusal as refusal:
-                patches[_key(finding)] = Patch("refused", str(refusal))
+                self._verdicts[_key(finding)] = Patch("refused", str(refusal))
         if not plans:
-            return patches
+            return
         offered = [proposal for _, proposals in plans for proposal in proposals]
         watches = _watches(offered)
         whole_loops = tuple(watch.function for watch in watches.values() if watch.is_whole_loop)
         self._settings = dataclasses.replace(self._settings, watched=tuple(watches), whole_loops=whole_loops)
-        second = self._run("the same again, to see whether it repeats itself", _watching(offered))
-        self._baseline = Baseline(first, second)
-        if self._baseline.obstacle() and not second.failure:
-            seeded = self._run("it does not, so once more with the seeds that the last run had", {})
-            del self._unproven_writes[self._runs]
-            self._baseline = Baseline(seeded, second, unseeded=first)
-        obstacle = self._baseline.obstacle()
+        obstacle = self._repeat(first, offered)
         plans.sort(key=lambda plan: bool(plan[1][0].doubts))  # no safe patch may rest on an unsafe one
         for finding, proposals in plans:
             if obstacle:
-                patches[_key(finding)] = Patch(
+                self._verdicts[_key(finding)] = Patch(
                     "not comparable", obstacle, proposals[0].description, _diff(proposals[0])
                 )
             else:
-                patches[_key(finding)] = self._best_patch(finding, proposals)
-        return patches
+                self._verdicts[_key(finding)] = self._best_patch(finding, proposals)
+
+    def _repeat(self, first: ProgramRun, offered: Sequence[Proposal]) -> str:
+        """Makes the baseline, and returns why no patch can be compared with it, if so."""
+        second = self._run("the same again, to see whether it repeats itself", _watching(offered))
+        if second.was_stopped_between_steps:
+            return "the program was stopped before the end of a step that could be compared. Raise --max-seconds"
+        if first.was_stopped_between_steps:  # its steps are eager, and show only now that they are watched
+            self._stop_where(second)
+            first = self._run("once more, up to the same step", _watching(offered))
+        self._baseline = Baseline(first, second)
+        if self._baseline.obstacle() and not second.failure:
+            seeded = self._run("it does not, so once more with the seeds that the last run had", {})
+            self._baseline = Baseline(seeded, second, unseeded=first)
+        return self._baseline.obstacle()
 
     def _best_patch(self, finding: Finding, proposals: Sequence[Proposal]) -> Patch:
         attempts = []
@@ -187,8 +198,6 @@ class FixRunner:
     def _conclude(self, finding: Finding, proposal: Proposal, run: ProgramRun, judgement: Judgement) -> _Attempt:
         if judgement.outcome == "verified" and proposal.doubts:
             judgement = judgement.in_doubt(proposal.doubts)
-        if judgement.outcome == "verified":
-            del self._unproven_writes[self._runs]
         diff = _diff(proposal, on_top_of=[attempt.proposal for attempt in self._accepted])
         patch = Patch(judgement.outcome, judgement.reason, proposal.description, diff, judgement.gain)
         return _Attempt(finding, proposal, run, patch)
@@ -218,8 +227,6 @@ class FixRunner:
         earlier = [attempt.proposal for attempt in self._accepted]
         contents = contents_with(earlier)
         examined = self._run(f"asking whether XLA can compile {function.name}", contents, xla_readiness=True)
-        if not any(each.doubts for each in earlier):
-            del self._unproven_writes[self._runs]
         if examined.failure or len(examined.job.recordings) != 1:
             return None
         try:
@@ -244,31 +251,23 @@ class FixRunner:
 
         def run_turn() -> tuple[ProgramRun, ProgramRun]:
             before = self._run("timing it as it is", _watching(proposals), timing=True)
-            del self._unproven_writes[self._runs]
             after = self._run("timing it with the patches", contents_with(proposals), timing=True)
-            if not any(proposal.doubts for proposal in proposals):
-                del self._unproven_writes[self._runs]
             return before, after
 
         return speed.measure((self._baseline.second, self._accepted[-1].run), run_turn)
 
     def _run(self, purpose: str, contents: Mapping[SourceFile, bytes], **options: Any) -> ProgramRun:
         """`options` change the settings for this run."""
-        self._runs += 1
-        self._tell(f"run {self._runs}: {purpose}")
-        folder = self._folder if self._runs == 1 else self._folder / str(self._runs)
+        number = len(self._runs) + 1
+        self._tell(f"run {number}: {purpose}")
+        folder = self._folder if number == 1 else self._folder / str(number)
         serve(folder, {source.path: content for source, content in contents.items()})
         settings = dataclasses.replace(self._settings, **options)
-        began = time.time()
-        try:
-            captured = run_captured(self._command, folder, settings, errors_apart=True, patience=self._patience)
-            seconds = time.time() - began
-        finally:
-            with postponing_signals():
-                files = self._workspace.reset(announced_writes(folder), began)
-                if self._runs > ORIGINAL_RUNS:
-                    self._unproven_writes[self._runs] = files.beyond_reach
-        return ProgramRun(captured, captured.job(), seconds, files, settings.no_values)
+        captured = run_captured(
+            self._command, folder, settings, self._trials, errors_apart=True, patience=self._patience
+        )
+        self._runs.append(ProgramRun(captured, captured.job(), settings.no_values))
+        return self._runs[-1]
 
 
 def _key(finding: Finding) -> object:

@@ -4,30 +4,70 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import signal
 import socket
+import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..recording import runs
 from ..recording.settings import FOLDER_VARIABLE, SETTINGS_VARIABLE, Settings
 from . import child, resident
+from .limits import LimitWatch
+from .watchdog import Watchdog
+
+if TYPE_CHECKING:
+    from .trial import Trials
 
 BOOTSTRAP = Path(__file__).resolve().parent / "bootstrap"
 
 
-def run_observed(command: Sequence[str], folder: Path, settings: Settings) -> runs.Manifest:
-    """Runs `command` to its end, recording into `folder`. Returns the manifest, which the folder may not have taken."""
+def run_observed(
+    command: Sequence[str],
+    folder: Path,
+    settings: Settings,
+    trials: Trials | None,
+    on_slow_death: Callable[[], None] = lambda: None,
+) -> runs.Manifest:
+    """Runs `command` to its end, recording into `folder`. Returns the manifest, which the folder may not have taken.
+
+    With `trials` it is a trial. Otherwise it is never ended, and `on_slow_death` is called if it outlasts a Ctrl-C.
+    """
     shown = command[:1] if settings.no_values else command  # a report names the program if it started no Python
     manifest = runs.Manifest(socket.gethostname(), tuple(shown), time.time())
     manifest = _save(folder, manifest)
+    environment = observing_environment(os.environ, folder, dataclasses.replace(settings, is_trial=bool(trials)))
     with resident.watching(folder):
-        status = child.run(command, observing_environment(os.environ, folder, settings))
-    manifest = dataclasses.replace(manifest, ended=time.time(), status=status)
+        if trials is None:
+            with Watchdog(on_slow_death) as watchdog:
+                status = child.run(command, environment, subprocess.Popen, watchdog.note_interrupt)
+            manifest = dataclasses.replace(manifest, status=status)
+        else:
+            manifest = _run_trial(command, environment, folder, LimitWatch(folder, settings), trials, manifest)
+    manifest = dataclasses.replace(manifest, ended=time.time())
     # The folder itself is no proof, since the next Python to start makes it again.
     if not manifest.lost and not os.path.exists(folder / runs.MANIFEST):
         manifest = dataclasses.replace(manifest, lost=f"{folder} was removed or emptied during the run")
     return _save(folder, manifest)
+
+
+def _run_trial(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    folder: Path,
+    limit: LimitWatch,
+    trials: Trials,
+    manifest: runs.Manifest,
+) -> runs.Manifest:
+    with trials.trial(folder) as trial, Watchdog(trial.end_program, limit) as watchdog:
+        status = child.run(command, environment, trial.start, watchdog.note_interrupt)
+    if watchdog.has_fired and status == -signal.SIGKILL:
+        status = -signal.SIGINT if watchdog.was_interrupted else 0
+        return dataclasses.replace(manifest, status=status, was_stopped=True)
+    was_hindered = bool(status and trial.fence.refused) and not watchdog.was_interrupted
+    return dataclasses.replace(manifest, status=status, was_hindered=was_hindered)
 
 
 def observing_environment(base: Mapping[str, str], folder: Path, settings: Settings) -> dict[str, str]:

@@ -1,36 +1,39 @@
-"""Runs a program out of sight, and ends it once the observer has saved all that was asked for."""
+"""Runs a trial out of sight, and ends it once the observer has saved all that was asked for."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import os
-import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import psutil
 
 from ..errors import TfdoctorError
 from ..recording import runs
-from ..recording.settings import SAMPLED, Settings
+from ..recording.settings import Settings
+from ..wording import duration, size
 from . import observing_environment
-from .child import SHELL_SIGNAL_BASE
+from .family import POLL_SECONDS, unwinding_on_signals
+from .limits import LimitWatch
+from .trial import Trials
+from .trial.outcome import Outcome
 
 OUTPUT = "output.txt"
 ERRORS = "errors.txt"
-POLL_SECONDS = 0.05  # short beside the seconds that TensorFlow takes to start
-DYING_SECONDS = 5.0  # only a process that is stuck in a driver takes longer to end
+PROGRESS_SECONDS = 1.0  # between two updates of the line on a terminal
+_CLEAR_LINE = "\r\x1b[K"
 
 
 @dataclass(frozen=True)
 class CapturedRun:
     folder: Path
     status: int | None  # None if it was stopped
+    seconds: float  # without the time to prepare the trial
+    outcome: Outcome
     is_overdue: bool = False
 
     @property
@@ -41,99 +44,99 @@ class CapturedRun:
     def errors(self) -> Path:
         return self.folder / ERRORS
 
+    @property
+    def was_hindered(self) -> bool:
+        """It failed after tfdoctor had refused a write, so the failure is not known to be its own."""
+        return bool(self.status and self.outcome.refused)
+
     def job(self) -> runs.Job:
-        try:
-            return runs.load([self.folder])
-        except TfdoctorError:
-            return runs.Job()
+        return saved_job(self.folder, is_stopped=self.status is None)
+
+
+def saved_job(folder: Path, is_stopped: bool) -> runs.Job:
+    try:
+        job = runs.load([folder])
+    except TfdoctorError:
+        return runs.Job()
+    return runs.as_if_ended(job) if is_stopped else job
 
 
 def run_captured(
-    command: Sequence[str], folder: Path, settings: Settings, errors_apart: bool = False, patience: float | None = None
+    command: Sequence[str],
+    folder: Path,
+    settings: Settings,
+    trials: Trials,
+    errors_apart: bool = False,
+    patience: float | None = None,
 ) -> CapturedRun:
     """The program's output goes to a file, and it gets no input, since each run must see the same."""
-    deadline = time.monotonic() + (patience or math.inf)
+    settings = replace(settings, is_trial=True)
     environment = {"PYTHONHASHSEED": "0", **observing_environment(os.environ, folder, settings)}
-    try:
-        folder.mkdir(exist_ok=True)
-        with contextlib.ExitStack() as files:
-            output = files.enter_context(open(folder / OUTPUT, "wb"))
-            process = subprocess.Popen(
-                command,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=files.enter_context(open(folder / ERRORS, "wb")) if errors_apart else output,
-                start_new_session=True,
-            )
-    except OSError as error:
-        raise TfdoctorError(f"cannot run {command[0]}: {error.strerror}") from None
-    try:
-        with unwinding_on_signals():
-            while not (folder / SAMPLED).exists():
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    return CapturedRun(folder, process.wait(POLL_SECONDS))
-                if time.monotonic() > deadline:
-                    return CapturedRun(folder, None, is_overdue=True)
-        return CapturedRun(folder, None)
-    finally:
-        _end_family(process)
+    with unwinding_on_signals(), trials.trial(folder) as trial:
+        try:
+            folder.mkdir(exist_ok=True)
+            with contextlib.ExitStack() as files:
+                output = files.enter_context(open(folder / OUTPUT, "wb"))
+                errors = files.enter_context(open(folder / ERRORS, "wb")) if errors_apart else output
+                process = trial.start(
+                    command, environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+                )
+        except OSError as error:
+            raise TfdoctorError(f"cannot run {command[0]}: {error.strerror}") from None
+        began = time.monotonic()
+        status, is_overdue = _wait(process, folder, LimitWatch(folder, settings), patience or math.inf)
+        seconds = time.monotonic() - began
+    assert trials.last is not None
+    return CapturedRun(folder, status, seconds, trials.last, is_overdue)
 
 
-def _end_family(process: subprocess.Popen[bytes]) -> None:
-    """All at once, so that a script does not go on to its next command, nor a launcher restart its workers."""
-    descendants = []
-    if process.returncode is None:
-        with contextlib.suppress(psutil.Error):
-            descendants = psutil.Process(process.pid).children(recursive=True)
-    if hasattr(os, "killpg"):
+def _wait(
+    process: subprocess.Popen[bytes], folder: Path, limit: LimitWatch, patience: float
+) -> tuple[int | None, bool]:
+    """Its status, and whether it ran out of patience."""
+    with _progress(folder) as progress:
+        while not limit.is_reached():
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return process.wait(POLL_SECONDS), False
+            if progress.seconds > patience:
+                return None, True
+            progress.update()
+    return None, False
+
+
+class _Progress:
+    """One line on a terminal, which shows that the hidden program is at work."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._began = time.monotonic()
+        self._due = PROGRESS_SECONDS if sys.stderr.isatty() else math.inf
+        self._is_shown = False
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def update(self) -> None:
+        if self.seconds >= self._due:
+            self._due = self.seconds + PROGRESS_SECONDS
+            self._is_shown = True
+            printed = sum(path.stat().st_size for path in self._folder.glob("*.txt"))
+            self._show(f"  running for {duration(self.seconds)}; it has printed {size(printed)}. Ctrl-C reports now.")
+
+    def clear(self) -> None:
+        if self._is_shown:
+            self._show("")
+
+    def _show(self, text: str) -> None:
         with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    for descendant in descendants:  # those that left the group
-        with contextlib.suppress(psutil.Error):
-            descendant.kill()
-    process.wait()
-    # A killed process can go on writing for a moment. One that waits to be reaped has ended.
-    deadline = time.monotonic() + DYING_SECONDS
-    while any(map(_is_running, descendants)) and time.monotonic() < deadline:
-        time.sleep(POLL_SECONDS)
+            print(_CLEAR_LINE + text, end="", file=sys.stderr, flush=True)
 
 
-def _is_running(process: psutil.Process) -> bool:
+@contextlib.contextmanager
+def _progress(folder: Path) -> Iterator[_Progress]:
+    progress = _Progress(folder)
     try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
-@contextlib.contextmanager
-def unwinding_on_signals() -> Iterator[None]:
-    """The program has a session of its own, so what ends this process would not reach it."""
-    with _handling_signals(lambda number: sys.exit(SHELL_SIGNAL_BASE + number)):
-        yield
-
-
-@contextlib.contextmanager
-def postponing_signals() -> Iterator[None]:
-    """For work that must not be left half done."""
-    received: list[int] = []
-    with _handling_signals(received.append):
-        yield
-    if received:
-        sys.exit(SHELL_SIGNAL_BASE + received[0])
-
-
-@contextlib.contextmanager
-def _handling_signals(handle: Callable[[int], None]) -> Iterator[None]:
-    known = (getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, name))
-    previous = {
-        number: signal.signal(number, lambda number, _: handle(number))
-        for number in known
-        if signal.getsignal(number) is not signal.SIG_IGN
-    }
-    try:
-        yield
+        yield progress
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        progress.clear()

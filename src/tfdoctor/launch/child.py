@@ -12,19 +12,20 @@ from typing import NoReturn
 
 from ..errors import TfdoctorError
 from . import forwarding
+from .family import SHELL_SIGNAL_BASE
 
-SHELL_SIGNAL_BASE = 128  # shells report death by signal N as this plus N
+Start = Callable[..., "subprocess.Popen[bytes]"]
 
 
-def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Returns the exit status, which is negative for a signal."""
+def run(command: Sequence[str], environment: Mapping[str, str], start: Start, on_interrupt: Callable[[], None]) -> int:
+    """Returns the exit status, which is negative for a signal. `start` is called as `subprocess.Popen` is."""
     if os.name != "posix":
-        program = _start(command, environment, None)
+        program = _start(start, command, environment, None)
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # there is only Ctrl-C, which the console sends to the child too
         return program.wait()
     with forwarding.signals_blocked() as restore_signals:
-        program = _start(command, environment, restore_signals)
-        return forwarding.SignalForwarder(command, program).wait()
+        program = _start(start, command, environment, restore_signals)
+        return forwarding.SignalForwarder(command, program, on_interrupt).wait()
 
 
 def exit_like(status: int) -> NoReturn:
@@ -41,10 +42,10 @@ def exit_like(status: int) -> NoReturn:
 
 
 def _start(
-    command: Sequence[str], environment: Mapping[str, str], prepare: Callable[[], None] | None
+    start: Start, command: Sequence[str], environment: Mapping[str, str], prepare: Callable[[], None] | None
 ) -> subprocess.Popen[bytes]:
     try:
         # Descriptors stay open because the shell may have opened some for the program: `--data <(zcat rows.gz)`.
-        return subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
+        return start(command, env=environment, close_fds=False, preexec_fn=prepare)
     except OSError as error:
         raise TfdoctorError(f"cannot run {command[0]}: {error.strerror}") from None

@@ -37,8 +37,11 @@ def signals_blocked() -> Iterator[Callable[[], None]]:
 class SignalForwarder:
     """Use it within `signals_blocked`."""
 
-    def __init__(self, command: Sequence[str], program: subprocess.Popen[bytes]) -> None:
+    def __init__(
+        self, command: Sequence[str], program: subprocess.Popen[bytes], on_interrupt: Callable[[], None]
+    ) -> None:
         self._program = program
+        self._on_interrupt = on_interrupt
         self._detector = GroupSignalDetector(command, program.pid)
         self._stop_request: int | None = None  # such as the SIGTSTP of Ctrl-Z, until the launcher has obeyed it
 
@@ -67,6 +70,8 @@ class SignalForwarder:
 
         if sender != self._program.pid:  # what the program tells its parent must not come back to it
             self._forward(number, reached_group)
+            if number == signal.SIGINT:
+                self._on_interrupt()
 
     def _forward(self, number: int, reached_group: bool) -> None:
         group = os.getpgid(self._program.pid)

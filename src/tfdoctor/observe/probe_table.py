@@ -53,6 +53,19 @@ PROBES: tuple[ProbeMaker, ...] = (
 
 
 def probes_for(settings: Settings) -> list[ProbeMaker]:
+    probes = _probes_of_command(settings)
+    if settings.is_trial:
+        from .commands.trial.tensorflow_writes import WriteProbe
+
+        probes.append(WriteProbe)
+    if settings.is_limited:
+        from .commands.trial.limits import StopProbe
+
+        probes.append(StopProbe)
+    return probes
+
+
+def _probes_of_command(settings: Settings) -> list[ProbeMaker]:
     if settings.seeking_nan:
         from .commands.nan.search import NanProbe
 

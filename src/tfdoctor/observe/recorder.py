@@ -17,7 +17,7 @@ from time import thread_time
 
 from ..recording import files, markers
 from ..recording.common import Occasion, Recording
-from .core import threads
+from .core import real_paths, threads
 from .core.budgets import SAVING_SHARE
 from .core.faults import pass_on_if_programs
 from .roles import current_role
@@ -119,7 +119,8 @@ class Recorder:
 
         self._role = current_role() or self._role
         process = dataclasses.replace(self.session.process(), role=self._role, saved=occasion)
-        files.write_atomically(self._path, files.encode(Recording(process, records), self._call_sites))
+        encoded = files.encode(Recording(process, records), self._call_sites)
+        files.write_atomically(self._path, real_paths.restored(encoded))
         other_cost = thread_time() - started - call_site_cost
         self._allowed = now + other_cost / SAVING_SHARE
 

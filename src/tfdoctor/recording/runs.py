@@ -11,7 +11,7 @@ import os
 import tempfile
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class Manifest:
     ended: float | None = None
     status: int | None = None  # negative for a signal
     lost: str = ""  # what happened to the folder during the run, if it cannot be trusted to hold every recording
+    was_stopped: bool = False  # by tfdoctor: at a limit if the status is 0, and otherwise after an interrupt
+    was_hindered: bool = False  # it failed after tfdoctor had refused a write, so the failure may not be its own
 
 
 @dataclass(frozen=True)
@@ -83,13 +85,23 @@ def load(paths: Iterable[Path]) -> Job:
 
     recordings, gaps = _read_recordings(recording_paths)
     gaps += filter(None, map(_observer_failure, folders))
-    return Job(
+    job = Job(
         recordings=_without_copies(recordings),
         manifests=tuple(_read_manifest(folder) for folder in folders),
         gaps=tuple(gaps),
         python_started=bool(recordings) or any((folder / PYTHON_STARTED).exists() for folder in folders),
         folder=str(next(iter(folders), "")),
     )
+    return as_if_ended(job) if any(manifest.was_stopped for manifest in job.manifests) else job
+
+
+def as_if_ended(job: Job) -> Job:
+    """Rules judge a process that was killed more harshly. One that is running, or that tfdoctor ended, looks so too."""
+    recordings = []
+    for recording in job.recordings:
+        saved = "exit" if recording.process.saved == "running" else recording.process.saved
+        recordings.append(replace(recording, process=replace(recording.process, finished=True, saved=saved)))
+    return replace(job, recordings=tuple(recordings))
 
 
 def _read_recordings(paths: Iterable[Path]) -> tuple[list[Recording], list[Gap]]:

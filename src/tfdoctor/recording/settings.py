@@ -11,6 +11,7 @@ from . import codec
 FOLDER_VARIABLE = "TFDOCTOR_FOLDER"
 SETTINGS_VARIABLE = "TFDOCTOR_SETTINGS"
 PYTHON_STARTED = "python-started"  # a file in the run's folder: some interpreter ran the bootstrap
+STOPPING = "stopping"  # a file in the run's folder: a process has stopped the program, and is taking its last look
 SAMPLED = "sampled"  # a file in the run's folder: all that was asked for is saved, and the program waits to be ended
 SERVED = "served"  # a folder in the run's folder, with source to run in place of the user's files
 OBSERVER_FAILED = "observer-failed"  # a file in the run's folder, holding the reason
@@ -33,8 +34,13 @@ class Settings:
     watched: tuple[str, ...] = ()  # the labels of the optional results that its transcript is to have
     whole_loops: tuple[str, ...] = ()  # the functions whose first call is a steady loop, and no start-up
     on_trial: str = ""  # a function that a patch has compiled: stop if it keeps retracing
-    most_calls: int = 0  # then stop after this many calls; 0 for no limit
-    most_seconds: float = 0.0  # or at the first call after this long
+    is_trial: bool = False  # the program may not write the user's files
+    most_calls: int = 0  # stop after this many calls; 0 for no limit
+    most_seconds: float = 0.0  # or this long after TensorFlow was imported
+
+    @property
+    def is_limited(self) -> bool:
+        return bool(self.most_calls or self.most_seconds)
 
     def to_json(self) -> str:
         return json.dumps(self, default=codec.fields_of)

@@ -68,24 +68,13 @@ class Ending:
     stopped_after: str = ""  # the name of the last of them
 
 
-@dataclass(frozen=True)
-class Written:
-    """A file or folder that the process is about to write, or the start of the names of several."""
-
-    path: str
-
-
-def encode(entry: Result | Ending | Written) -> bytes:
+def encode(entry: Result | Ending) -> bytes:
     return (json.dumps([type(entry).__name__, entry], default=codec.fields_of) + "\n").encode()
 
 
 def results(path: Path) -> Iterator[Result]:
     """Lazily, since a long run has millions."""
     return (codec.decode(Result, data) for data in _entries(path, Result))
-
-
-def written(path: Path) -> list[Path]:
-    return [Path(codec.decode(Written, data).path) for data in _entries(path, Written)]
 
 
 def ending(path: Path) -> Ending | None:

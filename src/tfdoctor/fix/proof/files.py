@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import filecmp
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 
+from ...launch.trial.outcome import Written
 from ...render.text import short_path
 from . import printed
-from .workspace import RunFiles, pattern_of
 
 LARGEST_TEXT = 2**24  # bytes; comparing a larger file word by word would take minutes
 # These hold the program's traces, which a patch is meant to change. The variables beside them are compared.
@@ -18,15 +19,9 @@ _HOLD_GRAPHS = ("saved_model.pb", "fingerprint.pb", "keras_metadata.pb")
 _Versions = list[tuple[Path, Path | None]]
 
 
-def difference(first: RunFiles, again: RunFiles, patched: RunFiles, rounding: float, is_cut_short: bool) -> str:
+def difference(first: Written, again: Written, patched: Written, rounding: float, is_cut_short: bool) -> str:
     """`rounding` is the relative error of the results, which then shows in any file that holds numbers."""
-    runs = (first, again, patched)
-    inside = _difference([_by_pattern(run.written) for run in runs], rounding, is_cut_short)
-    return inside or _difference([_by_pattern(run.outside) for run in runs], rounding, is_cut_short)
-
-
-def _difference(runs: list[dict[str, _Versions]], rounding: float, is_cut_short: bool) -> str:
-    old, repeated, new = runs
+    old, repeated, new = map(_by_pattern, (first, again, patched))
     has_random_names = old.keys() != repeated.keys()
     for pattern in sorted({*old, *new}):
         if len(old[pattern]) != len(repeated[pattern]) or (has_random_names and not old[pattern]):
@@ -40,11 +35,16 @@ def _difference(runs: list[dict[str, _Versions]], rounding: float, is_cut_short:
     return ""
 
 
-def _by_pattern(written: dict[Path, Path | None]) -> dict[str, _Versions]:
+def _by_pattern(written: Written) -> dict[str, _Versions]:
     found: dict[str, _Versions] = defaultdict(list)
     for path in sorted(written):
-        found[pattern_of(path)].append((path, written[path]))
+        found[_pattern_of(path)].append((path, written[path]))
     return found
+
+
+def _pattern_of(path: Path) -> str:
+    """The same for names that differ only in a time, a process id or another number."""
+    return re.sub(r"\d+", "0", str(path))
 
 
 def _names(old: _Versions, new: _Versions) -> str:

@@ -12,12 +12,12 @@ from ...diagnose import diagnose
 from ...errors import TfdoctorError
 from ...findings import Report
 from ...launch.captured import CapturedRun
+from ...launch.trial.outcome import Written
 from ...recording import runs, transcript
 from ...recording.settings import SERVED
 from ...recording.tracing import Traces
 from ...recording.transcript import Ending, Result
 from ...recording.xla import Recompiles
-from .workspace import RunFiles
 
 LONGEST_ERROR = 200  # characters of the line that a failing program ends with
 
@@ -26,8 +26,6 @@ LONGEST_ERROR = 200  # characters of the line that a failing program ends with
 class ProgramRun:
     captured: CapturedRun
     job: runs.Job
-    seconds: float
-    files: RunFiles
     hides_values: bool = False  # no sentence about it may quote what it computed or printed
 
     @functools.cached_property
@@ -51,6 +49,19 @@ class ProgramRun:
                     yield result
 
     @property
+    def seconds(self) -> float:
+        return self.captured.seconds
+
+    @property
+    def was_stopped_between_steps(self) -> bool:
+        """By the clock, so that no other run can be stopped at the same point."""
+        return self.captured.status is None and not self.captured.is_overdue and not self.stopped_at
+
+    @property
+    def files(self) -> Written:
+        return self.captured.outcome.written
+
+    @property
     def stopped_at(self) -> int:
         return max((ending.stopped_at for ending in self.endings if ending), default=0)
 
@@ -63,6 +74,8 @@ class ProgramRun:
         """Completes "the program ...". Empty if it ended well, or was stopped at the user's limit."""
         if self.captured.is_overdue:
             return "took far longer than the original, and was stopped"
+        if self.captured.was_hindered:
+            return "could not go on, since tfdoctor had refused a write"
         if not self.captured.status:
             return ""
         lines = self.captured.errors.read_text(errors="replace").splitlines()
@@ -116,8 +129,3 @@ def serve(folder: Path, contents: Mapping[Path, bytes]) -> None:
             (folder / SERVED / f"{number}.source").write_bytes(content)
     except OSError as error:
         raise TfdoctorError(f"cannot write to {folder}: {error.strerror}") from None
-
-
-def announced_writes(folder: Path) -> set[Path]:
-    """The paths that the processes of the run in this folder were seen to write."""
-    return {path for each in folder.glob("*" + transcript.SUFFIX) for path in transcript.written(each)}

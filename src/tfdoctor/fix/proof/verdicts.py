@@ -92,7 +92,8 @@ class Baseline:
     def compare(self, patched: ProgramRun, previous: ProgramRun, compiled: frozenset[str], slack: float) -> Judgement:
         """Whether it does the same, whatever it gains."""
         if patched.failure:
-            return Judgement("rejected", f"with it, the program {patched.failure}")
+            outcome: Outcome = "not comparable" if patched.captured.was_hindered else "rejected"
+            return Judgement(outcome, f"with it, the program {patched.failure}")
         if unserved := patched.unserved:
             return Judgement("not comparable", f"{unserved[0].name} is loaded in a way that the patch cannot follow")
         if gaps := _gaps(patched):
@@ -109,7 +110,7 @@ class Baseline:
             return Judgement("not comparable", "the program ended no call whose result could be compared")
         limit = f", up to the limit of {count(self.first.stopped_at, 'call')}" if self.first.stopped_at else ""
         seeds = ", with seeds that tfdoctor set" if self.unseeded else ""
-        return Judgement("verified", _agreement(comparison, len(patched.files.written)) + limit + seeds)
+        return Judgement("verified", _agreement(comparison, len(patched.files)) + limit + seeds)
 
     def _difference_in_output(self, patched: ProgramRun, comparison: values.Comparison) -> str:
         is_cut_short = bool(self.first.stopped_at)

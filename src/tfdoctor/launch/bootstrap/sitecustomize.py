@@ -51,6 +51,8 @@ def wait_for_tensorflow() -> None:
     sys.modules[PACKAGE] = package
     loading = __import__(LOADING, fromlist=["call"])
     loading.rename(start_observer.__code__)  # it runs while the program does
+    if os.environ.get("TFDOCTOR_TRIAL"):
+        loading.call("commands.trial.python_writes", "listen")
     if os.path.isdir(os.path.join(FOLDER, "served")):
         loading.call("commands.serving", "serve", os.path.join(FOLDER, "served"))
     loading.call("core.imports", "when_imported", "tensorflow", start_observer)

@@ -13,6 +13,8 @@ import sys
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
 
+from .trial.asking import ROOT
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import CodeType, FrameType
@@ -34,17 +36,17 @@ class _Server:
         self._stems = {os.fsdecode(_read(stem + ".path")): stem for stem in stems}
 
     def has(self, path: str) -> bool:
-        return os.path.realpath(path) in self._stems
+        return _real_path(path) in self._stems
 
     def source(self, path: str) -> bytes:
-        stem = self._stems[os.path.realpath(path)]
+        stem = self._stems[_real_path(path)]
         content = _read(stem + ".source")
         open(stem + ".loaded", "wb").close()
         self.cache_lines(path)
         return content
 
     def cache_lines(self, path: str) -> list[str]:
-        content = _read(self._stems[os.path.realpath(path)] + ".source")
+        content = _read(self._stems[_real_path(path)] + ".source")
         lines = io.StringIO(decode_source(content)).readlines()
         linecache.cache[path] = (len(content), None, lines, path)  # an entry with no time never counts as stale
         return lines
@@ -85,6 +87,10 @@ class _Server:
                 raise SystemExit
 
         sys.setprofile(take_over)
+
+
+def _real_path(path: str) -> str:
+    return os.path.realpath(path).removeprefix(ROOT)
 
 
 def _read(path: str) -> bytes:

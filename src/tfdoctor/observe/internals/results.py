@@ -148,31 +148,6 @@ def _bytes_of(array: Any) -> bytes:
     return ascii(array.tolist()).encode() if array.dtype.hasobject else bytes(array.tobytes())
 
 
-def on_native_write(patches: Patches, listener: Callable[[Any], None]) -> None:
-    """Calls `listener`, which must not raise, with what may be the path of a file that native code is to write."""
-    import tensorflow as tf
-    from tensorflow.python.checkpoint import checkpoint
-    from tensorflow.python.lib.io import file_io, tf_record
-
-    def hook(owner: Any, name: str, index: int, keyword: str) -> None:
-        def on_call(*args: Any, **kwargs: Any) -> None:
-            listener(args[index] if index < len(args) else kwargs.get(keyword))
-
-        patches.before(owner, name, on_call)
-
-    def on_open(_file: Any, name: Any = None, mode: Any = "r", *_args: Any, **_kwargs: Any) -> None:
-        if type(mode) is str and mode not in ("r", "rb"):
-            listener(name)
-
-    patches.before(file_io.FileIO, "__init__", on_open)
-    patches.when_imported("h5py", lambda h5py: patches.before(h5py.File, "__init__", on_open))
-    hook(file_io, "rename_v2", 1, "dst")
-    hook(tf_record.TFRecordWriter, "__init__", 1, "path")
-    hook(checkpoint.TrackableSaver, "save", 1, "file_prefix")
-    hook(tf.io, "write_file", 0, "filename")
-    hook(tf.summary, "create_file_writer", 0, "logdir")
-
-
 def may_have_gpu() -> bool:
     """Asking TensorFlow would start CUDA, before the program has had its chance to choose devices."""
     import tensorflow as tf

@@ -14,8 +14,8 @@ from typing import Any
 from ....recording import transcript
 from ....recording.common import Location
 from ....recording.settings import FOLDER_VARIABLE
-from ....recording.transcript import ELEMENTS, KERAS_RUNS, TRIAL_TRACES, WEIGHTS, Digest, Ending, Result, Written
-from ...core import values
+from ....recording.transcript import ELEMENTS, KERAS_RUNS, TRIAL_TRACES, WEIGHTS, Digest, Ending, Result
+from ...core import real_paths, values
 from ...core.events import Call
 from ...core.patching import AnyFunction
 from ...core.probe import Context, Probe
@@ -23,7 +23,7 @@ from ...internals import fitting, keras, results
 from ...internals.training import tapes
 from ..holding import hold_for_launcher
 from ..seeding import seed_all
-from . import digests, writes
+from . import digests
 from .pace import Pace
 from .variables import VariableKeeper
 
@@ -97,7 +97,6 @@ class TranscriptProbe(Probe):
         path = os.path.join(os.environ[FOLDER_VARIABLE], f"{time.time_ns()}-{os.getpid()}{transcript.SUFFIX}")
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         _probes.append(self)
-        writes.listen(self, os.environ[FOLDER_VARIABLE], self._on_write)
         if results.may_have_gpu():
             results.compute_exactly()
         results.wrap_vectorizing(self.patches, self._as_one_call)
@@ -117,9 +116,6 @@ class TranscriptProbe(Probe):
                 keras.wrap_method(self, method, functools.partial(self._as_keras_run, WEIGHTS))
         if not settings.timing:
             results.on_new_variable(self.patches, self.guarded(self._variables.add))
-
-    def _on_write(self, path: str) -> None:
-        os.write(self._file, transcript.encode(Written(path)))
 
     def on_call(self, call: Call) -> None:
         call.see_repeats(after=0.0)
@@ -183,7 +179,7 @@ class TranscriptProbe(Probe):
         started, cpu_started = time.perf_counter(), time.thread_time()
         place = location or self.context.stacks.nearest(sys._getframe()) or _NOWHERE
         result = Result(name, place.file, place.line, seconds, tuple(found), label, _thread.within)
-        os.write(self._file, transcript.encode(result))
+        os.write(self._file, real_paths.restored(transcript.encode(result)))
         self._own_seconds += time.perf_counter() - started
         self._cpu_origin += time.thread_time() - cpu_started
 
@@ -197,7 +193,6 @@ class TranscriptProbe(Probe):
         self._trial_traces += has_traced and name == settings.on_trial
         self._count += 1
         if self._is_at_limit():
-            sys.stdout.flush()
             self._stopped_after = name
             hold_for_launcher(self.context)
 

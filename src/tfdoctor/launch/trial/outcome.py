@@ -1,0 +1,76 @@
+"""What a trial wrote, and what it was refused."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...wording import count, listing
+from . import paths
+
+KEPT = "files"  # a folder in the run's folder, with each file under its full path
+_NOT_THE_PROGRAMS = ("__pycache__", "__autograph_generated_file")
+
+Written = dict[Path, Path | None]  # each real path, and where its file is kept; None if the trial deleted it
+
+
+@dataclass
+class Outcome:
+    kept: Path
+    written: Written = field(default_factory=dict)
+    refused: dict[str, str] = field(default_factory=dict)  # each path, with the reason if there is a particular one
+    may_hide_refusals: bool = False  # the kernel refuses some writes without telling the launcher
+
+    def keep(self, changes: Iterable[tuple[str, str | None]], allowed: Sequence[str]) -> None:
+        """Takes the files out of the trial's place. One at an allowed path that did not exist before goes there."""
+        for real, file in list(changes):
+            if any(name in real for name in _NOT_THE_PROGRAMS):
+                continue
+            if file is None:
+                self.written[Path(real)] = None
+                continue
+            target = Path(real) if paths.is_within(real, allowed) else Path(f"{self.kept}{real}")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(file, target)
+            if target != Path(real):
+                self.written[Path(real)] = target
+
+    def discard(self) -> None:
+        paths.remove_tree(str(self.kept))
+
+    def whereabouts(self) -> str:
+        """Empty if it wrote nothing."""
+        files = [file for file in self.written.values() if file]
+        if not files:
+            return ""
+        folder = Path(os.path.commonpath([file.parent for file in files]))
+        shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+        return f"the trial wrote {count(len(files), 'file')}, kept apart from yours in {shown}"
+
+    def refusal(self) -> str:
+        """Empty if nothing was refused. It is for the terminal alone, since a path may come from the command line."""
+        if not self.refused:
+            return ""
+        latest_first = list(reversed(self.refused.items()))  # if the program failed, the last one is the likely cause
+        named = [f"{path} ({reason})" if reason else path for path, reason in latest_first]
+        option = shlex.join(["--allow-writes", latest_first[0][0]])
+        return (
+            f"refused to let the trial write {listing(named)}. To let it through, add {option}, or name a folder above."
+        )
+
+    def doubt(self) -> str:
+        """What to add where the program failed, and no refusal is known."""
+        if not self.may_hide_refusals:
+            return ""
+        return "if the program was denied a write, that was tfdoctor's doing. --allow-writes PATH lets it through."
+
+
+def files_at(tops: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """As `Place.changes` gives them, for real paths that the trial added."""
+    for top in tops:
+        if os.path.islink(top) or os.path.isfile(top):
+            yield top, top

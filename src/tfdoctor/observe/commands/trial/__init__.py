@@ -1,0 +1,1 @@
+"""What runs inside the processes of a trial. `launch/trial/` tells how a trial works."""

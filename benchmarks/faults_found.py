@@ -12,7 +12,8 @@ from pathlib import Path
 import labelled_cases
 from labelled_cases import PROGRAM, Case, Finding
 
-TIME_RULES = ("input-stall", "eager-hot", "host-overhead")
+from tfdoctor.policy import TIME_RULES
+
 FAMILIES = {
     "Time": TIME_RULES,
     "Tracing": ("retrace", "frozen-value", "dispatch-loop", "unrolled-loop", "nested-function"),

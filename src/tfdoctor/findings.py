@@ -83,7 +83,6 @@ class Finding:
     related: tuple[Related, ...] = ()
     processes: tuple[str, ...] = ()  # which processes had it, where the job has several
     patch: Patch | None = None
-    is_advisory: bool = False  # it depends on the machine, and so fails nothing unless its rule was selected by name
 
     @property
     def message(self) -> str:
@@ -174,4 +173,4 @@ class Report:
         """Whether any finding is as bad as `level`, which may be "never"."""
         worst_first: tuple[str, ...] = SEVERITIES
         failing = worst_first[: worst_first.index(level) + 1] if level in worst_first else ()
-        return any(finding.severity in failing and not finding.is_advisory for finding in self.findings)
+        return any(finding.severity in failing for finding in self.findings)

@@ -3,13 +3,16 @@ from pathlib import Path
 
 import pytest
 
+from tfdoctor.policy import TIME_RULES
+
 pytestmark = pytest.mark.tensorflow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def run_without_warnings(project, name, *arguments):
-    result = project.tfdoctor("xla", "--device", "gpu", "--fail-on", "warning", str(EXAMPLES / name), *arguments)
+    gate = ["--fail-on", "warning", "--ignore", ",".join(TIME_RULES)]  # those depend on the machine's load
+    result = project.tfdoctor("xla", "--device", "gpu", *gate, str(EXAMPLES / name), *arguments)
     assert result.returncode == 0, result.stderr
     return result
 

@@ -196,8 +196,8 @@ def test_a_callback_is_blamed_if_it_costs_more_than_the_steps(hook, seconds, sev
         (Config(select=("leak",), extend_select=("eager-hot",)), True),
     ],
 )
-def test_they_are_always_shown_and_fail_only_when_named(config, fails):
+def test_they_fail_a_gate_always_and_a_test_only_when_named(config, fails):
     result = policy.apply(report(*eager(IN_STEP, 10.0), *scopes()), config)
     assert [finding.rule for finding in result.findings] == ["eager-hot"]
-    assert result.fails("warning") == fails
-    assert any("extend-select" in remark for remark in result.remarks) != fails
+    assert result.fails("warning")
+    assert policy.for_tests(result, config).fails("warning") == fails

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tfdoctor.policy import TIME_RULES
 from tfdoctor.recording.tracing import Traces
 
 pytestmark = pytest.mark.tensorflow
@@ -461,7 +462,9 @@ HEALTHY = {
 @pytest.mark.parametrize("name", HEALTHY)
 def test_silence(observe, name):
     findings = observe(HEALTHY[name]).report.findings
-    assert [finding for finding in findings if not finding.is_advisory] == []  # those depend on the machine's load
+    assert [
+        finding for finding in findings if finding.rule not in TIME_RULES
+    ] == []  # those depend on the machine's load
 
 
 def test_loaded_functions_go_by_the_names_that_they_were_saved_with(observe_tracing):

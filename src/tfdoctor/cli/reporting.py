@@ -106,7 +106,7 @@ _OPTIONS = (
     ),
     click.option("--strict", is_flag=True, help="Exit with status 2 if anything could not be observed or read."),
     _list_option("--select", "select", "RULE", "Report only these rules, or families such as retrace."),
-    _list_option("--extend-select", "extend_select", "RULE", "Also these, and let those about time fail the run."),
+    _list_option("--extend-select", "extend_select", "RULE", "Report these as well as the selected ones."),
     _list_option("--ignore", "ignore", "RULE", "Do not report these rules."),
     _list_option("--exclude", "exclude", "GLOB", "Do not report findings in these files or folders."),
 )

@@ -113,9 +113,10 @@ def _settings(item: pytest.Item) -> tuple[Config, int | None]:
 
 def _is_failure(item: pytest.Item, watched: Watch, config: Config) -> bool:
     """Warns of a gap that does not fail the test."""
+    from .. import policy
     from ..render.text import plain
 
-    report = watched._report()
+    report = policy.for_tests(watched._report(), config)
     if report.fails(config.fail_on or "warning"):
         return True
     if report.not_observed and config.strict:

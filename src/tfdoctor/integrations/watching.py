@@ -38,8 +38,8 @@ class Watch:
 
     @property
     def findings(self) -> list[Finding]:
-        """Ranked by severity, then cost. Those that depend on the machine are here only if selected by name."""
-        return [finding for finding in self._report().findings if not finding.is_advisory]
+        """Ranked by severity, then cost. Those of the three rules about time are here only if selected by name."""
+        return list(policy.for_tests(self._report(), self._config).findings)
 
     @property
     def not_observed(self) -> list[str]:

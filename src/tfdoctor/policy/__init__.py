@@ -6,14 +6,16 @@ import dataclasses
 
 from ..findings import Finding, Report
 from ..rules import covers, unknown_rule
-from ..wording import listing
 from . import comments
 from .config import Config
+
+# Their findings depend on the machine and its load.
+TIME_RULES = ("input-stall", "eager-hot", "host-overhead")
 
 
 def apply(report: Report, config: Config) -> Report:
     """The report without the findings that are turned off, which it counts."""
-    kept = tuple(_as_selected(finding, config) for finding in report.findings if not _is_suppressed(finding, config))
+    kept = tuple(finding for finding in report.findings if not _is_suppressed(finding, config))
     mistakes = []
     for finding in kept:
         mistakes += _misspelt_rules(finding)
@@ -21,22 +23,15 @@ def apply(report: Report, config: Config) -> Report:
         report,
         findings=kept,
         suppressed=report.suppressed + len(report.findings) - len(kept),
-        remarks=(*report.remarks, *dict.fromkeys(mistakes), *_advisory_remark(kept)),
+        remarks=(*report.remarks, *dict.fromkeys(mistakes)),
     )
 
 
-def _as_selected(finding: Finding, config: Config) -> Finding:
-    return dataclasses.replace(finding, is_advisory=False) if config.names(finding.rule) else finding
-
-
-def _advisory_remark(findings: tuple[Finding, ...]) -> list[str]:
-    rules = sorted({finding.rule for finding in findings if finding.is_advisory})
-    if not rules:
-        return []
-    return [
-        f"Findings of {listing(rules)} depend on the machine. They count for --fail-on, pytest and a watch's findings "
-        "only if named in select or extend-select."
-    ]
+def for_tests(report: Report, config: Config) -> Report:
+    """Tests are eager and small on purpose, so a rule about time counts in them only if it was selected by name."""
+    left_out = [rule for rule in TIME_RULES if not config.names(rule)]
+    kept = tuple(finding for finding in report.findings if finding.rule not in left_out)
+    return dataclasses.replace(report, findings=kept)
 
 
 def _misspelt_rules(finding: Finding) -> list[str]:

@@ -180,7 +180,6 @@ def _finding(code: HotCode, severity: Severity, share: float) -> Finding:
         cost=Cost(text, seconds, figures, code.saving_seconds),
         fix=fix,
         related=tuple(related for related in _related(code) if related.location != code.location),
-        is_advisory=True,
     )
 
 

@@ -119,7 +119,6 @@ def _slow_callbacks(recording: Recording, shares: list[Share], fit: Fit) -> Iter
             cost=Cost(text, total(own), {"share": round(share_of_fit, 4)}, saving),
             fix=_callback_remedy(callback, is_per_batch),
             related=tuple(Related(line, message) for line, message in related.items() if line and line != location),
-            is_advisory=True,
         )
 
 
@@ -154,7 +153,6 @@ def _blame_steps(recording: Recording, tiny: TinySteps) -> Finding | None:
         cost=Cost(text, tiny.overhead, {"share": round(share, 4), "calls": tiny.steps}, saving),
         fix=_stride_remedy(tiny),
         related=(Related(fit.compiled, "the call of compile"),) if fit.compiled else (),
-        is_advisory=True,
     )
 
 

@@ -50,7 +50,6 @@ def _finding(stall: Stall, severity: Severity) -> Finding:
         cost=Cost(text, stall.seconds, {"share": round(share, 4)}, stall.saving_seconds),
         fix=_remedy(stall),
         related=_related(stall),
-        is_advisory=True,
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ...diagnose import summary
 from ...diagnose.registry import traits_of
 from ...findings import Finding, Gain, Outcome
+from ...policy import TIME_RULES
 from ...recording.evidence import TraceEvidence
 from ...wording import count, duration
 from . import files, printed, values
@@ -19,8 +20,6 @@ from .program_run import ProgramRun
 NOISE_SHARE = 0.15
 NOISE_SECONDS = 0.3
 LEAST_SPEED_UP = 1.2  # of the steady loop, for a patch that is judged by the clock
-# Such a finding depends on the machine, and may outlast a patch that helps. So the clock judges the patch.
-TIME_RULES = ("eager-hot", "input-stall", "host-overhead")
 LISTED_DOUBTS = 3
 # The probes that a proof does without, by what each observes. A gap in any other leaves the proof incomplete.
 UNUSED_PROBES = (
@@ -173,6 +172,7 @@ class Baseline:
 
 
 def _is_about_time(finding: Finding) -> bool:
+    """Such a finding depends on the machine, and may outlast a patch that helps. So the clock judges the patch."""
     return finding.rule in TIME_RULES
 
 

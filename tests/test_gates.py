@@ -53,6 +53,17 @@ def test_a_lost_recording_fails_the_gate_and_an_unfinished_one_is_listed(project
     assert [gap for gap in gaps if reason in gap], gaps
 
 
+@pytest.mark.parametrize("command", ["run", "profile", "xla"])
+def test_a_gate_that_observed_no_process_does_not_pass(project, command):
+    project.write("tensorflow.py", "__version__ = '2.20.0'")
+    project.write("train.sh", "PYTHONPATH=src python -c 'import tensorflow'")
+    done = project.tfdoctor(command, "--fail-on", "error", "sh", "train.sh")
+    assert done.returncode == 2
+    assert "nothing observed" in done.stderr
+    assert project.tfdoctor("report", "--fail-on", "error").returncode == 2
+    assert project.tfdoctor("report").returncode == 0
+
+
 def test_a_failed_exec_leaves_the_recording_whole(project):
     status, gaps = run_with_stand_in(project, "try:\n    os.execv('absent', ['absent'])\nexcept OSError:\n    pass")
     assert status == 0

@@ -15,7 +15,7 @@ from ..launch.target import command_for
 from ..recording import runs
 from ..recording.settings import Settings
 from .observing import TargetCommand, load_run, target_options
-from .reporting import UNSEEN_STATUS, Reporting, no_values_option, reporting_options, user_packages_option
+from .reporting import FINDINGS_STATUS, UNSEEN_STATUS, Reporting, no_values_option, reporting_options, user_packages_option
 
 RULES = ("train-nan", "trace-error")  # the checks change the graphs, so what else is found there is for `run` to say
 NO_STEPS = "training steps: no tf.GradientTape took a gradient with respect to variables"
@@ -43,7 +43,10 @@ def nan(target: tuple[str, ...], output: Path, reporting: Reporting) -> None:
     report = dataclasses.replace(report, findings=tuple(each for each in report.findings if each.rule in RULES))
     if report.processes and not nan_rule.checked_steps(job) and not report.not_observed:
         report = dataclasses.replace(report, not_observed=(NO_STEPS,))
+    reporting = reporting.for_own_rules(always_shown=("train-nan",))
     reporting.deliver(report, sys.stderr, job)
 
-    is_conclusive = not report.not_observed and (manifest.status == 0 or nan_rule.has_stopped(job))
+    if nan_rule.has_origin(job):
+        sys.exit(FINDINGS_STATUS)
+    is_conclusive = not report.not_observed and not nan_rule.has_died(job)
     sys.exit(reporting.status(report, default="warning") or (0 if is_conclusive else UNSEEN_STATUS))

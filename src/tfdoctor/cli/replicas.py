@@ -61,6 +61,7 @@ def replicas(
         raise TfdoctorError(_failure(run) or obstacle)
     run = run_captured(command, folder / "one", dataclasses.replace(settings, replicas=1))
     report, conclusive = comparison.compare(several, _load(run, reporting.no_values), _failure(run))
+    reporting = reporting.for_own_rules()
     reporting.deliver(report, sys.stdout)
     status = reporting.status(report, default="warning")
     sys.exit(status or (0 if conclusive else UNSEEN_STATUS))

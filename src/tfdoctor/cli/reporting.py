@@ -46,6 +46,11 @@ class Reporting:
         """`base`, with what these options ask of the observed process."""
         return dataclasses.replace(base, user_packages=self.config.user_packages, no_values=self.no_values)
 
+    def for_own_rules(self, always_shown: tuple[str, ...] = ()) -> Reporting:
+        """For a command that asks one question. Typing it selects its rules, whatever `select` says."""
+        own = dataclasses.replace(self.config, select=(), always_shown=always_shown)
+        return dataclasses.replace(self, config=own)
+
     def visible(self, job: Job) -> Job:
         if not self.no_values:
             return job
@@ -72,7 +77,8 @@ class Reporting:
     def status(self, report: Report, default: str = "never") -> int:
         """The exit status that the report earns. `default` is the command's own level for `--fail-on`."""
         level = self.config.fail_on or default
-        if report.has_lost_recording and level != "never":
+        has_seen_nothing = not report.processes and report.reading is None
+        if level != "never" and (report.has_lost_recording or has_seen_nothing):
             return UNSEEN_STATUS
         if policy.apply(report, self.config).fails(level):
             return FINDINGS_STATUS

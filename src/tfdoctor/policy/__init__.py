@@ -45,6 +45,8 @@ def _misspelt_rules(finding: Finding) -> list[str]:
 
 
 def _is_suppressed(finding: Finding, config: Config) -> bool:
+    if finding.rule in config.always_shown:
+        return False
     if not config.wants(finding.rule) or (finding.location and config.excludes(finding.location.file)):
         return True
     for location in finding.locations:

@@ -42,6 +42,7 @@ class Config:
     strict: bool = False  # anything that was not observed fails
     extend_select: tuple[str, ...] = ()
     root: str = ""  # the folder that `exclude` is relative to
+    always_shown: tuple[str, ...] = ()  # rules that nothing turns off; a command sets this, and no user can
 
     def __post_init__(self) -> None:
         for name in (*self.select, *self.extend_select, *self.ignore):

@@ -11,6 +11,7 @@ from ...recording.nan import NanOrigin, NanSearch
 from ...recording.runs import Job
 from ...wording import count, listing
 from ..registry import rule
+from .crashes import has_crashed
 from .words import function_name, other_lines
 
 _ROOT = "keep the argument above zero, where the slope is finite too:\n  tf.sqrt(tf.maximum(x, 1e-12))"
@@ -79,12 +80,26 @@ def has_stopped(job: Job) -> bool:
     return any(search.stopped for search in _searches(job))
 
 
+def has_origin(job: Job) -> bool:
+    return any(recording.of(NanOrigin) for recording in job.recordings)
+
+
+def has_died(job: Job) -> bool:
+    """Whether the program or one of its workers failed or was killed, so that its last steps are unchecked."""
+    has_failed = any(manifest.status for manifest in job.manifests)
+    is_unfinished = any(not recording.process.finished for recording in job.recordings)
+    return has_failed or is_unfinished or has_crashed(job)
+
+
 def remarks(job: Job) -> Iterator[str]:
     steps = checked_steps(job)
     if has_stopped(job):
         yield "tfdoctor stopped the program there."
-    elif steps and not any(recording.of(NanOrigin) for recording in job.recordings):
-        yield f"No NaN or infinity reached the loss or the weights in {count(steps, 'step')}."
+    elif steps and not has_origin(job):
+        if has_died(job):
+            yield "The program did not reach its end, so this run does not show that its training stays finite."
+        else:
+            yield f"No NaN or infinity reached the loss or the weights in {count(steps, 'step')}."
     if harmless := max((search.harmless_steps for search in _searches(job)), default=0):
         yield (
             f"The gradients were not finite in {count(harmless, 'step')}, and did not reach the weights. Loss scaling "
@@ -164,7 +179,8 @@ def _bad_input(origin: NanOrigin) -> _NanExplanation:
 
 def _bad_weights(origin: NanOrigin) -> _NanExplanation:
     name = origin.name or "a variable"
-    cause = f"{name} held {_value(origin)} before the step began, and no gradient that was checked put it there"
+    when = "the first step" if origin.step == 1 else "the step began"
+    cause = f"{name} held {_value(origin)} before {when}, and no gradient that was checked put it there"
     fix = "check its initial value, the checkpoint that it was loaded from, and any assignment to it"
     return _NanExplanation(name, f"{name} holds {_value(origin)}", cause, fix, "first used here")
 

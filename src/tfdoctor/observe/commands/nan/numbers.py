@@ -31,6 +31,10 @@ def is_finite(tensor: Any) -> bool:
     return bool(_numpy().isfinite(floats(tensor)).all())
 
 
+def has_nan(tensor: Any) -> bool:
+    return bool(_numpy().isnan(floats(tensor)).any())
+
+
 def badness(array: Any) -> Badness:
     if _numpy().isfinite(array).all():
         return Badness.FINITE

@@ -99,7 +99,7 @@ class NanProbe(Probe):
             self._steps = max(self._steps, steps)
             for name, variable in _named(loop.variables).items():
                 reading = weights.read(weights.unwrapped(variable)) if steps else None
-                if reading and not reading.is_finite and name not in loop.site.bad_from_the_start:
+                if reading and not reading.is_finite and loop.site.is_spoilt(name, reading.has_nan):
                     self._origin = self._verdicts.explain_weights(loop.site, steps, name)
                     return
 

@@ -41,7 +41,11 @@ class GradientSite:
     location: Location | None
     update: Callable[[], OptimizerUpdate]  # the optimizer is not known until after the first gradient
     first_largest: float | None = None  # weight, at the first step
-    bad_from_the_start: frozenset[str] = frozenset()
+    infinite_from_the_start: frozenset[str] = frozenset()  # such a variable is a mask or a bound
+
+    def is_spoilt(self, name: str, has_nan: bool) -> bool:
+        """For a variable that is not finite."""
+        return has_nan or name not in self.infinite_from_the_start
 
 
 @dataclass
@@ -63,16 +67,19 @@ class Verdicts:
     def judge(self, site: GradientSite, step: CheckedStep, is_replayable: bool) -> NanOrigin | None:
         """`is_replayable` says that the step can still be followed after the weights have changed."""
         bad_weights = [name for name, tensor in step.weights.items() if not numbers.is_finite(tensor)]
+        with_nan = [name for name in bad_weights if numbers.has_nan(step.weights[name])]
         if site.first_largest is None:
             site.first_largest = _largest_weight(step)
-            site.bad_from_the_start = frozenset(bad_weights)
-        if spoilt := [name for name in bad_weights if name not in site.bad_from_the_start]:
+            site.infinite_from_the_start = frozenset(bad_weights) - frozenset(with_nan)
+        elif spoilt := [name for name in bad_weights if site.is_spoilt(name, name in with_nan)]:
             return self.explain_weights(site, step.number - 1, spoilt[0])
 
         if not all(map(numbers.is_finite, step.losses)):
             origin = _explain(site, step, "loss")
             if origin is not None:
                 return self._pending.explain() if origin.cause == "weights" and self._pending else origin
+        if with_nan:
+            return self._explain_first_weights(site, step, with_nan[0])
         if not all(map(numbers.is_finite, step.gradients)):
             explain = functools.cache(lambda: _explain(site, step, "weights") or _unknown(site, step.number, "weights"))
             if not is_replayable:
@@ -88,6 +95,12 @@ class Verdicts:
         update = site.update()
         origin = NanOrigin("update", update.applied or site.location, step, "weights", True, name=name)
         return replace(origin, source=update.optimizer, learning_rate=update.learning_rate())
+
+    def _explain_first_weights(self, site: GradientSite, step: CheckedStep, name: str) -> NanOrigin:
+        """The variable `name` held NaN at the first step of this site, and the loss does not show it."""
+        if self._pending is not None:
+            return self._pending.explain()
+        return NanOrigin("weights", site.location, step.number, "weights", True, name=name)
 
 
 def _explain(site: GradientSite, step: CheckedStep, reached: Literal["loss", "weights"]) -> NanOrigin | None:

@@ -16,7 +16,12 @@ LARGEST_COPIED = 262_144  # elements, a megabyte: a larger variable is summed wh
 
 class WeightReading(NamedTuple):
     digest: int
-    is_finite: bool
+    has_nan: bool
+    infinities: int  # of a large variable, only whether it has any is known
+
+    @property
+    def is_finite(self) -> bool:
+        return not self.has_nan and not self.infinities
 
 
 def unwrapped(variable: Any) -> Any:
@@ -83,7 +88,11 @@ def read(variable: Any, is_sparse: bool = False) -> WeightReading | None:
             array = contents(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
     except tf.errors.OpError:
         return None
-    return WeightReading(zlib.crc32(array.tobytes()), bool(sys.modules["numpy"].isfinite(array).all()))
+    numpy = sys.modules["numpy"]
+    digest = zlib.crc32(array.tobytes())
+    if numpy.isfinite(array).all():
+        return WeightReading(digest, has_nan=False, infinities=0)
+    return WeightReading(digest, bool(numpy.isnan(array).any()), int(numpy.isinf(array).sum()))
 
 
 def _summed(handle: Any, dtype: Any, shape: Any, is_sparse: bool) -> WeightReading | None:
@@ -93,7 +102,7 @@ def _summed(handle: Any, dtype: Any, shape: Any, is_sparse: bool) -> WeightReadi
         return None
     if not is_sparse:
         total = float(tf.reduce_sum(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)))
-        return WeightReading(hash(total), math.isfinite(total))
+        return _reading_of_sum(total)
 
     # Once rows have been gathered from a variable, TensorFlow copies the whole of it for each plain read.
     rows = shape[0]
@@ -102,4 +111,8 @@ def _summed(handle: Any, dtype: Any, shape: Any, is_sparse: bool) -> WeightReadi
     for start in range(0, rows, stride):
         indices = tf.range(start, min(start + stride, rows))
         total += float(tf.reduce_sum(tf.raw_ops.ResourceGather(resource=handle, indices=indices, dtype=dtype)))
-    return WeightReading(hash(total), math.isfinite(total))
+    return _reading_of_sum(total)
+
+
+def _reading_of_sum(total: float) -> WeightReading:
+    return WeightReading(hash(total), math.isnan(total), int(math.isinf(total)))

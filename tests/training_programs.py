@@ -1,8 +1,8 @@
 """Reads the files in `training/programs/`, each of which holds many small programs.
 
 A program starts with `### what it shows: outcome [conditions]`. A faulty one marks its line with `# here`, which may be
-followed by words that the finding must hold. Whatever `train` is given runs once eagerly and once under `tf.function`,
-unless a condition names one of the two.
+followed by words that the finding must hold. Whatever `train` or `in_this_mode` is given runs once eagerly and once
+under `tf.function`, unless a condition names one of the two.
 """
 
 import re
@@ -35,7 +35,7 @@ def programs(*rules):
         for name, outcome, listed, body in zip(*(parts[start::4] for start in range(1, 5)), strict=True):
             conditions = (listed or "").split(", ")
             modes = [mode for mode in ("eager", "compiled") if mode in conditions] or ["eager", "compiled"]
-            for mode in modes if "train(" in body else ["own"]:
+            for mode in modes if "train(" in body or "in_this_mode(" in body else ["own"]:
                 prelude = (FOLDER / "prelude.txt").read_text().replace("COMPILED", str(mode == "compiled"))
                 found.append(pytest.param(Program(rule, outcome, conditions, prelude + body), id=f"{name}-{mode}"))
     return found

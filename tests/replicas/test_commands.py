@@ -35,6 +35,7 @@ for batch in strategy.experimental_distribute_dataset(tf.data.Dataset.from_tenso
 @pytest.mark.tensorflow
 def test_an_endless_unseeded_program_on_a_machine_with_one_device(project):
     project.write("train.py", UNSEEDED)
+    project.write("pyproject.toml", '[tool.tfdoctor]\nselect = ["leak"]')  # it does not bind this command
     script = "python train.py; touch deployed"
     done = project.tfdoctor("replicas", "--replicas", "3", "--no-values", "--json", "report.json", "sh", "-c", script)
     assert done.returncode == 1, done.stderr

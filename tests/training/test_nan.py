@@ -38,12 +38,6 @@ def test_xla_is_turned_off_and_the_report_says_so(observe):
     assert report.remarks[-1].startswith("XLA was turned off for step,")
 
 
-def test_a_plain_run_remarks_on_the_weights(observe):
-    report = observe(rule_example("train-nan", "Broken"), probes=TRAINING).report
-    assert report.findings == ()
-    assert any("not finite" in remark and "tfdoctor nan" in remark for remark in report.remarks)
-
-
 @pytest.mark.parametrize("rows", ["tf.gather(table, [1, 299_999])", "table[299_999]"])
 def test_a_large_variable_is_judged_without_being_fetched(observe, monkeypatch, rows):
     monkeypatch.setattr(weights, "contents", None)
@@ -53,10 +47,12 @@ def test_a_large_variable_is_judged_without_being_fetched(observe, monkeypatch, 
             loss = tf.reduce_sum(tf.math.log({rows}))
         keras.optimizers.SGD().apply_gradients([(tape.gradient(loss, table), table)])
     """
-    assert observe(source, probes=TRAINING).recording.of(NonFiniteWeights) == [NonFiniteWeights(("table",), 1)]
+    (record,) = observe(source, probes=TRAINING).recording.of(NonFiniteWeights)
+    assert (record.variables, record.count) == (("table",), 1)
 
 
-def test_the_command_stops_the_program(project):
+def test_the_command_stops_the_program_and_tells_why_whatever_is_configured(project):
+    project.write("pyproject.toml", '[tool.tfdoctor]\nselect = ["leak"]\nignore = ["train"]\nfail-on = "never"')
     project.write("train.py", 'print("begun")\n' + rule_example("train-nan", "Broken"))
     result = project.tfdoctor("nan", "--json", "report.json", "train.py")
     assert (result.returncode, result.stdout) == (1, "begun\n")

@@ -15,7 +15,14 @@ from ..launch.target import command_for
 from ..recording import runs
 from ..recording.settings import Settings
 from .observing import TargetCommand, load_run, target_options
-from .reporting import FINDINGS_STATUS, UNSEEN_STATUS, Reporting, no_values_option, reporting_options, user_packages_option
+from .reporting import (
+    FINDINGS_STATUS,
+    UNSEEN_STATUS,
+    Reporting,
+    no_values_option,
+    reporting_options,
+    user_packages_option,
+)
 
 RULES = ("train-nan", "trace-error")  # the checks change the graphs, so what else is found there is for `run` to say
 NO_STEPS = "training steps: no tf.GradientTape took a gradient with respect to variables"

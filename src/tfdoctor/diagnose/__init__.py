@@ -16,7 +16,7 @@ from . import memory, registry, summary
 from .memory.fold import fold_into_retraces
 from .merge import merge
 from .time.budget import budget_of
-from .training import crashes, nan, weights
+from .training import crashes, nan
 from .xla.verdicts import verdicts
 
 
@@ -39,7 +39,7 @@ def diagnose(job: Job) -> Report:
         functions=summary.functions(job),
         processes=len(job.recordings),
         seconds=max((recording.process.seconds for recording in job.recordings), default=0.0),
-        remarks=(*summary.remarks(job), *memory.remarks(job, findings), *weights.remarks(job), *nan.remarks(job)),
+        remarks=(*summary.remarks(job), *memory.remarks(job, findings), *nan.remarks(job)),
         xla=verdicts(job.recordings),
         has_lost_recording=any(gap.is_lost for gap in summary.gaps(job)),
         has_crashed=crashes.has_crashed(job),

@@ -110,3 +110,19 @@ class NonFiniteWeights(Record):
 
     variables: tuple[Expression, ...]  # the first few
     count: int
+    location: Location | None = None  # where their gradient is taken
+
+
+@dataclass(frozen=True)
+class NonFiniteLoss(Record):
+    """A loss that was NaN or infinite when it was last read. Not every step has a reading."""
+
+    KIND = "non-finite-loss"
+
+    location: Location | None  # where its gradient is taken, or where Keras is told to train
+    readings: int
+    bad_readings: int  # the latest, in a row
+    longest_recovered: int = 0  # bad readings in a row that a finite one followed
+    averaged_readings: int = 0  # for a mean over the epoch so far, the readings in that epoch
+    is_stock_step: bool = False  # Keras's own `train_step`, which has no guard against a bad batch
+    was_restored: bool = False  # weights were put back afterwards

@@ -11,6 +11,7 @@ from ...recording.nan import NanOrigin, NanSearch
 from ...recording.runs import Job
 from ...wording import count, listing
 from ..registry import rule
+from . import outcome
 from .crashes import has_crashed
 from .words import function_name, other_lines
 
@@ -54,7 +55,10 @@ class _NanExplanation(NamedTuple):
 
 @rule("train-nan", definite=True)
 def find(recording: Recording) -> Iterator[Finding]:
-    for origin in recording.of(NanOrigin):
+    origins = recording.of(NanOrigin)
+    if not origins:
+        yield from outcome.findings(recording)
+    for origin in origins:
         explanation = _EXPLANATIONS[origin.cause](origin)
         cost = f"it reached the {origin.reached} at step {origin.step:,}"
         if origin.reached == "weights" and origin.cause != "update":

@@ -20,10 +20,15 @@ _AT_EPOCHS = {"ModelCheckpoint": "save_freq", "BackupAndRestore": "save_freq", "
 
 def on_training(probe: Probe, listener: AnyFunction) -> None:
     """Calls `listener(callback_list, ...)` as each `fit` begins to train."""
+    before_callbacks(probe, "on_train_begin", listener)
+
+
+def before_callbacks(probe: Probe, event: str, listener: AnyFunction) -> None:
+    """Calls `listener(callback_list, ...)` before Keras tells its callbacks of an event, such as `on_epoch_end`."""
 
     def patch(module: ModuleType) -> None:
         if "CallbackList" in vars(module) and module.CallbackList.__module__ == module.__name__:
-            probe.patches.before(module.CallbackList, "on_train_begin", probe.guarded(listener))
+            probe.patches.before(module.CallbackList, event, probe.guarded(listener))
 
     for name in ("keras.src.callbacks.callback_list", *(f"{package}.callbacks" for package in _KERAS_2)):
         probe.patches.when_imported(name, probe.guarded(patch))
@@ -61,6 +66,13 @@ def functions_run_eagerly() -> bool:
 
 def runs_eagerly(model: Any) -> bool:
     return values.instance_dict(model).get("_run_eagerly") is True
+
+
+def has_stock_step(model: Any) -> bool:
+    if "train_step" in values.instance_dict(model):
+        return False
+    owner = next((kind for kind in type(model).__mro__ if "train_step" in vars(kind)), None)
+    return owner is not None and "keras.src." in str(owner.__module__)
 
 
 def model_of(callback_list: Any) -> Any:

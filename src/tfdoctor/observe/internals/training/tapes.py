@@ -44,12 +44,22 @@ def opening_place() -> tuple[str, int, int]:
     return frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti
 
 
+def gradient_place() -> tuple[str, int, int]:
+    """Stands for the call of `gradient` that is under way. It too is read at every eager step."""
+    frame = _caller()
+    return frame.f_code.co_filename, frame.f_code.co_firstlineno, frame.f_lasti
+
+
 def is_called_by_tensorflow() -> bool:
     """Jacobians, forward-mode derivatives and `recompute_grad` take gradients of things that are no loss."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and is_own_file(frame.f_code.co_filename):
+    return _caller().f_code.co_filename.endswith(_INNER_USERS)
+
+
+def _caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and is_own_file(frame.f_code.co_filename):
         frame = frame.f_back
-    return frame is not None and frame.f_code.co_filename.endswith(_INNER_USERS)
+    return frame
 
 
 def current_graph() -> Any:
@@ -67,6 +77,14 @@ def flatten(structure: Any) -> list[Any]:
     if values.is_a(structure, dict) and all(type(key) is str for key, _ in entries):
         entries.sort(key=lambda entry: entry[0])
     return [leaf for _, item in entries for leaf in flatten(item)]
+
+
+def first_leaf(structure: Any) -> Any:
+    """Unlike `flatten`, it costs no more for a model with a thousand variables."""
+    structure = values.untracked(structure)
+    while values.is_a(structure, (list, tuple, dict)) and (entries := values.entries(structure, 1)):
+        structure = entries[0][1]
+    return structure
 
 
 def dense_tensors(leaves: Sequence[Any]) -> list[Any]:

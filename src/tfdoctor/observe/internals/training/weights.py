@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import sys
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...core import values
-from .eager_hooks import contents
+from ...core.patching import Patches
+from .eager_hooks import Guard, contents
 from .graph_reader import is_eager
 
 LARGEST_COPIED = 262_144  # elements, a megabyte: a larger variable is summed where it lies
@@ -69,17 +71,32 @@ def can_read_now() -> bool:
     return bool(context.executing_eagerly() and not context.is_async())
 
 
+def is_local(tensor: Any) -> bool:
+    from tensorflow.python.eager import context
+
+    return bool(tensor.device.startswith(context.context().host_address_space()))
+
+
+def on_assignment(patches: Patches, guard: Guard, listener: Callable[[int], None]) -> None:
+    """Calls `listener(id of the handle)` after eager code replaces a variable's value, as restoring a backup does."""
+    from tensorflow.python.ops import gen_resource_variable_ops
+
+    def notify(_result: Any, resource: Any = None, *_args: Any, **_kwargs: Any) -> None:
+        if is_eager(resource) and can_read_now():
+            listener(resource._id)
+
+    patches.after(gen_resource_variable_ops, "assign_variable_op", guard(notify))
+
+
 def read(variable: Any, is_sparse: bool = False) -> WeightReading | None:
     """Takes an unwrapped variable. None if it is out of reach: on another machine, say, or not yet initialised."""
     import tensorflow as tf
-    from tensorflow.python.eager import context, record
+    from tensorflow.python.eager import record
 
     state = values.instance_dict(variable)
     handle = state["_handle"]
     dtype = state["_dtype"]
-    if not (
-        is_eager(handle) and dtype.is_floating and handle.device.startswith(context.context().host_address_space())
-    ):
+    if not (is_eager(handle) and dtype.is_floating and is_local(handle)):
         return None
     try:
         with record.stop_recording(), tf.device(handle.device):

@@ -19,19 +19,20 @@ from ...core.budgets import EAGER_LOG_SHARE, Allowance
 from ...core.events import Call
 from ...core.probe import Context, Probe
 from ...core.weakmap import WeakIdMap
-from ...internals import keras
+from ...internals import fitting, keras
 from ...internals.training import layers, origins, tapes, weights
 from ...internals.training.eager_log import EagerLog
 from ...internals.training.graph_reader import GraphReader, is_eager, last_position
 from .broadcasts import Broadcasts
 from .flow import TapeSpan
 from .logits import LogitChecks
+from .losses import LossWatch
 from .lost_gradients import LostGradients
 from .modes import Modes, ModeSuspect
 from .step import MOST_NAMES, TrainingStep
 from .tables import SuspectTable
 from .untrained import Untrained
-from .weights import Weight, WeightWatch
+from .weights import Weight, WeightGroup, WeightWatch
 
 EXAMINED_STEPS = 3  # the second shows what precedes the tape, and the third is for a program that alternates
 FIRST_LOG_SECONDS = 1.0  # enough for some 30,000 operations, which is a step of a large model
@@ -70,7 +71,8 @@ class StepProbe(Probe):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._weights = WeightWatch(context.clock)
+        self._weights = WeightWatch(self)
+        self._losses = LossWatch(context.stacks, self._weights)
         self._modes = Modes(context.stacks)
         self._untrained = Untrained(context.stacks, self._weights)
         self._checks = (LostGradients(), LogitChecks(), Broadcasts())
@@ -90,11 +92,16 @@ class StepProbe(Probe):
         layers.on_layer_call(self, self._on_layer_call)
         layers.on_list_read(self, self._untrained.on_list_read)
         keras.after_method(self, "fit", lambda *_args, **_kwargs: self._weights.look_at_all(with_large=False))
+        keras.after_method(self, "train_on_batch", self._losses.on_train_on_batch)
+        fitting.before_callbacks(self, "on_epoch_begin", self._losses.on_epoch_begin)
+        fitting.before_callbacks(self, "on_train_batch_end", self._losses.on_batch_end)
+        fitting.before_callbacks(self, "on_epoch_end", self._losses.on_epoch_end)
         self.patches.on_undo(self._stop_log)
 
     def on_call(self, call: Call) -> None:
         if call.error is None:
-            self._weights.look_if_due()
+            has_waited = self._weights.look_if_due()
+            self._losses.on_call(call, may_wait=has_waited)
             call.see_repeats(after=self._weights.due)
 
     def finish(self) -> None:
@@ -105,6 +112,7 @@ class StepProbe(Probe):
         for check in (*self._checks, self._modes, self._untrained):
             yield from check.records()
         yield from self._weights.records(MOST_NAMES)
+        yield from self._losses.records()
         yield from self._gaps.values()
 
     def _on_start(self, tape: Any) -> None:
@@ -189,7 +197,8 @@ class StepProbe(Probe):
                 self._stop_log()
         else:
             self._notice_new_model(sources)
-        self._weights.look_if_due()
+        has_waited = self._weights.look_if_due()
+        self._losses.on_gradient(target, sources, may_wait=has_waited)
 
     def _notice_new_model(self, sources: Any) -> None:
         """One function may train several models in turn, and each deserves its own look."""
@@ -210,15 +219,26 @@ class StepProbe(Probe):
         described = [weight for weight in map(self._weights.describe, sources) if weight is not None]
         if len(described) == len(sources) == len(gradients):
             _note_gradients(described, gradients)
+            origin = origins.of_frame(sys._getframe(), self.context.stacks)
+            group = self._weights.watch_trained(described, origin.location)
+            if origin.location is not None and not is_eager(targets[0]):
+                self._losses.on_traced_gradient(targets, origin.location)
             if is_followed:
-                self._judge(tape, targets, described, gradients)
+                self._judge(tape, origin, targets, described, gradients, group)
             elif tape.place is not None and not tape.place.was_examined:
                 self._note_gap()
         if is_followed:
             self._note_results(tape, targets, tapes.dense_tensors(gradients))
 
-    def _judge(self, tape: _Tape, targets: list[Any], sources: list[Weight], gradients: list[Any]) -> None:
-        origin = origins.of_frame(sys._getframe(), self.context.stacks)
+    def _judge(
+        self,
+        tape: _Tape,
+        origin: origins.OperationOrigin,
+        targets: list[Any],
+        sources: list[Weight],
+        gradients: list[Any],
+        group: WeightGroup,
+    ) -> None:
         if origin.location is None:
             return
         started = self.context.clock()
@@ -234,7 +254,6 @@ class StepProbe(Probe):
             is_eager=log is not None,
             exits=reader.exits,
         )
-        group = self._weights.watch(sources)
         for check in self._checks:
             check.examine(step)
         self._modes.examine(step, tape.suspects, group)

@@ -1,26 +1,32 @@
 """Keeps an eye on the variables that are trained: whether they change, and whether they are finite.
 
-They are read on the program's thread, after the first few steps and then ever less often, within a small share of the
-time. Large ones are left for the end. Reading only at the end would miss a model that has been freed by then.
+They are read on the program's thread, at each of the first steps and then within a small share of the time. Large ones
+are read only at the start and at the end. Reading only at the end would miss a model that has been freed by then.
 """
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from ....recording.common import Location
 from ....recording.training import NonFiniteWeights
 from ...core.budgets import WEIGHT_READING_SHARE
+from ...core.probe import Probe
 from ...core.weakmap import WeakIdMap
 from ...internals.training import weights
 
 FIRST_LOOKS = 3  # one after each of the first steps: a change needs two, and a warm-up may start at a rate of 0
+EARLY_SECONDS = 0.05  # for a look at every step, since a short program may free its model before the next is due
+LEAST_LOOK_SECONDS = 0.0002  # what an early look is charged at least, for having the probes see its step
 LOOK_SECONDS = 0.001  # for one look; the next goes on where it stopped
+MASK_LOOK_SECONDS = 0.2  # for reading all of a model as its training begins, to learn which infinities are meant
 LAST_LOOK_SECONDS = 1.0  # for reading all of them as the program ends
 SHORTEST_GAP = 0.1  # seconds between looks
 MOST_GROUPS = 64  # the latest; a sweep trains any number of models
+MOST_SPOILT = 10_000  # variables that are remembered beyond that; more than the largest models have
 
 
 @dataclass(eq=False)
@@ -36,7 +42,8 @@ class Weight:
     had_gradient: bool = False
     digest: int | None = None
     has_changed: bool = False
-    is_finite: bool = True
+    gradient: Location | None = None  # where it is trained
+    meant_infinities: int = 0  # those that it began with, as a mask or a bound
 
 
 @dataclass(eq=False)
@@ -52,12 +59,21 @@ class WeightGroup:
 
 
 class WeightWatch:
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, probe: Probe) -> None:
         self.due = float("inf")  # when the next look is
-        self._clock = clock
+        # Both are counted only once a weight or a loss has gone bad.
+        self.assignments = 0  # to trained variables, by eager code
+        self.recoveries = 0  # of variables that were not finite
+        self._probe = probe
+        self._clock = probe.context.clock
         self._known: WeakIdMap[Weight] = WeakIdMap()
         self._groups: dict[frozenset[Weight], WeightGroup] = {}
+        self._newly_trained: list[Weight] = []
+        self._spoilt: dict[Weight, None] = {}
+        self._by_handle: dict[int, Weight] | None = None  # made when it is needed
+        self._watches_assignments = False
         self._first_looks = 0
+        self._early_seconds = EARLY_SECONDS
 
     def describe(self, variable: Any) -> Weight | None:
         own = weights.unwrapped(variable)
@@ -80,31 +96,54 @@ class WeightWatch:
             self.due = 0.0
         return group
 
-    def look_if_due(self) -> None:
+    def watch_trained(self, members: list[Weight], gradient: Location | None) -> WeightGroup:
+        for member in members:
+            if member.had_gradient and member.gradient is None:
+                member.gradient = gradient
+                self._newly_trained.append(member)
+        self._by_handle = None
+        return self.watch(members)
+
+    def watch_assignments(self) -> None:
+        """A model may be restored from a backup and then freed, with no step in between at which to look."""
+        if not self._watches_assignments:
+            self._watches_assignments = True
+            weights.on_assignment(self._probe.patches, self._probe.guarded, self._on_assignment)
+
+    def look_if_due(self) -> bool:
+        return self._clock() >= self.due and self.look_now()
+
+    def look_now(self) -> bool:
+        """False if variables cannot be read here."""
+        if not self._groups or not weights.can_read_now():
+            return False
+        self._look_for_masks()
         started = self._clock()
-        if started < self.due or not weights.can_read_now():
-            return
         for group in self._groups.values():
             self._look_at(group)
         ended = self._clock()
         self._first_looks -= 1
-        self.due = (
-            ended if self._first_looks > 0 else ended + max(SHORTEST_GAP, (ended - started) / WEIGHT_READING_SHARE)
-        )
+        self._early_seconds -= max(ended - started, LEAST_LOOK_SECONDS)
+        is_early = self._first_looks > 0 or self._early_seconds > 0
+        self.due = ended if is_early else ended + max(SHORTEST_GAP, (ended - started) / WEIGHT_READING_SHARE)
+        return True
 
     def look_at_all(self, with_large: bool) -> None:
         if not self._groups or not weights.can_read_now():
             return
+        self._look_for_masks()
         deadline = self._clock() + LAST_LOOK_SECONDS
         for large in (False, True) if with_large else (False,):
             for member in reversed(self._members()):
                 if self._clock() < deadline:
-                    _read(member, large)
+                    self._read(member, large)
 
     def records(self, most_names: int) -> Iterable[NonFiniteWeights]:
-        bad = [member.name for member in self._members() if member.had_gradient and not member.is_finite]
-        if bad:
-            yield NonFiniteWeights(tuple(bad[:most_names]), len(bad))
+        names: dict[Location | None, list[str]] = {}
+        for weight in list(self._spoilt):
+            names.setdefault(weight.gradient, []).append(weight.name)
+        for location, own in names.items():
+            yield NonFiniteWeights(tuple(own[:most_names]), len(own), location)
 
     def _members(self) -> list[Weight]:
         return list(dict.fromkeys(member for group in self._groups.values() for member in group.members))
@@ -116,16 +155,48 @@ class WeightWatch:
         for count in range(len(group.members)):
             if count >= FIRST_LOOKS and self._clock() > deadline:
                 return
-            _read(group.members[group.cursor], large=False)
+            self._read(group.members[group.cursor], large=False)
             group.cursor = (group.cursor + 1) % len(group.members)
 
+    def _look_for_masks(self) -> None:
+        """A large table from which rows are gathered is no mask, and is slow to read."""
+        members, self._newly_trained = self._newly_trained, []
+        deadline = self._clock() + MASK_LOOK_SECONDS
+        for member in members:
+            variable = member.variable()
+            if variable is None or self._clock() > deadline or (member.is_sparse and weights.is_large(variable)):
+                continue
+            if reading := weights.read(variable, member.is_sparse):
+                member.meant_infinities = reading.infinities
+                self._note(member, reading)
 
-def _read(weight: Weight, large: bool) -> None:
-    variable = weight.variable()
-    if variable is None or weights.is_large(variable) != large:
-        return
-    reading = weights.read(variable, weight.is_sparse)
-    if reading is not None:
+    def _on_assignment(self, handle: int) -> None:
+        if self._by_handle is None:
+            self._by_handle = {}
+            for member in (*self._members(), *self._spoilt):
+                self._by_handle.update(dict.fromkeys(member.handles, member))
+        weight = self._by_handle.get(handle)
+        if weight is None or not weight.had_gradient:
+            return
+        self.assignments += 1
+        if weight in self._spoilt:
+            self._read(weight, large=False)
+            self._read(weight, large=True)
+
+    def _read(self, weight: Weight, large: bool) -> None:
+        variable = weight.variable()
+        if variable is None or weights.is_large(variable) != large:
+            return
+        if reading := weights.read(variable, weight.is_sparse):
+            self._note(weight, reading)
+
+    def _note(self, weight: Weight, reading: weights.WeightReading) -> None:
         weight.has_changed = weight.has_changed or weight.digest not in (None, reading.digest)
         weight.digest = reading.digest
-        weight.is_finite = reading.is_finite
+        if not reading.has_nan and reading.infinities <= weight.meant_infinities:
+            if weight in self._spoilt:
+                self._spoilt.pop(weight, None)
+                self.recoveries += 1
+        elif weight.had_gradient and len(self._spoilt) < MOST_SPOILT:
+            self._spoilt[weight] = None
+            self.watch_assignments()

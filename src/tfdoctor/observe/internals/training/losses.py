@@ -26,16 +26,14 @@ _OF_FIRST_INPUT = CASTS | RESHAPES | SUMS | {"Neg", "RealDiv"}
 
 def is_finite(loss: Any, may_wait: bool) -> bool | None:
     """None if it says nothing. Without `may_wait`, that includes a tensor for which a device would have to finish."""
-    if values.is_exactly(loss, (float,)) or (values.is_numpy_scalar(loss) and values.is_named(loss, "floating")):
+    if is_eager(loss):
+        return _is_finite_array(contents(loss)) if _can_read(loss, may_wait) else None
+    if type(loss) is float or (values.is_numpy_scalar(loss) and values.is_named(loss, "floating")):
         return math.isfinite(loss)
     if values.is_array(loss):
         array = values.plain_array(loss)
         return _is_finite_array(array) if array.dtype.kind == "f" and array.size <= LARGEST_LOSS else None
-    if not is_eager(loss) or not loss.dtype.is_floating or loss._num_elements() > LARGEST_LOSS:
-        return None
-    if not (may_wait or "CPU:" in loss.device) or not weights.is_local(loss) or not weights.can_read_now():
-        return None
-    return _is_finite_array(contents(loss))
+    return None
 
 
 def are_finite(losses: Sequence[Any], may_wait: bool) -> bool | None:
@@ -43,9 +41,16 @@ def are_finite(losses: Sequence[Any], may_wait: bool) -> bool | None:
     return all(readings) if readings else None
 
 
+def _can_read(tensor: Any, may_wait: bool) -> bool:
+    if not tensor.dtype.is_floating or tensor._num_elements() > LARGEST_LOSS:
+        return False
+    return (may_wait or "CPU:" in tensor.device) and weights.is_local(tensor) and weights.can_read_now()
+
+
 def _is_finite_array(array: Any) -> bool | None:
     numpy = sys.modules["numpy"]
-    if numpy.isfinite(array).all():
+    is_all_finite = numpy.isfinite(array).all() if array.ndim else math.isfinite(array)  # NumPy is slow on a scalar
+    if is_all_finite:
         return True
     # Loss scaling makes a 16-bit loss overflow on purpose, to find the largest scale that fits.
     may_be_scaled = array.dtype.itemsize == 2 and not numpy.isnan(array).any()

@@ -20,6 +20,7 @@ from ...core.stack import Stacks
 from ...core.weakmap import WeakIdMap
 from ...internals import fitting
 from ...internals.training import losses, origins, tapes
+from ...internals.training.graph_reader import is_eager
 from .tables import MOST_SUSPECTS
 from .weights import WeightWatch
 
@@ -61,7 +62,7 @@ class LossWatch:
         first = tapes.first_leaf(sources)
         if not values.is_named(first, "Variable", "KerasVariable"):
             return
-        is_finite = losses.are_finite(tapes.flatten(target), may_wait)
+        is_finite = losses.are_finite([target] if is_eager(target) else tapes.flatten(target), may_wait)
         if is_finite is not None and (is_finite or not tapes.is_called_by_tensorflow()):
             tally = self._tally(first, tapes.gradient_place(), lambda: _LossTally(is_before_update=True))
             self._count(tally, is_finite)

@@ -46,7 +46,7 @@ def furnish(machine):
 
 @contextlib.contextmanager
 def beside_another_job(machine):
-    """It saves into the very folders that the trial writes, and afterwards the files must be its own and the earlier."""
+    """It saves into the folders that the trial writes. Afterwards there must be just its files and the earlier ones."""
     expected = machine.files()
     saved = {}
     done = threading.Event()

@@ -11,7 +11,7 @@ import click
 from ..diagnose import diagnose
 from ..diagnose.replicas import comparison
 from ..errors import TfdoctorError
-from ..launch.captured import CapturedRun, run_captured, saved_job
+from ..launch.captured import CapturedRun, interrupted_job, run_captured
 from ..launch.family import Interrupted
 from ..recording import files, runs
 from ..recording.settings import Settings
@@ -47,6 +47,7 @@ def replicas(target: Target, replica_count: int | None, steps: int, reporting: R
 
     The exit status is 0 if the gradients agree, 1 if there are findings, and 2 if they could not be compared.
     """
+    reporting = reporting.for_own_rules()
     folder = runs.create(target.output)
     size = replica_count or "several"
     tell(f"running the program more than once: {count(steps, 'step')} on {size} replicas, then on one.")
@@ -63,7 +64,7 @@ def replicas(target: Target, replica_count: int | None, steps: int, reporting: R
         one = second.job()
     except Interrupted:
         tell("interrupted before the gradients could be compared. This is what the run on several replicas showed.")
-        reporting.deliver(diagnose(saved_job(folder / "several", is_stopped=True)), sys.stdout)
+        reporting.deliver(diagnose(interrupted_job(folder / "several")), sys.stdout)
         raise
     finally:
         if reporting.no_values:

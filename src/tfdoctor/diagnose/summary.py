@@ -86,7 +86,7 @@ def was_hindered(job: Job) -> bool:
 
 
 def _has_reached_limit(job: Job) -> bool:
-    return any(manifest.was_stopped and not manifest.status for manifest in job.manifests)
+    return any(manifest.stopped and not manifest.status for manifest in job.manifests)
 
 
 def script(job: Job) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from ..diagnose import diagnose
 from ..errors import TfdoctorError
 from ..findings import Finding, Outcome, Patch, Report
-from ..launch.captured import run_captured, saved_job
+from ..launch.captured import interrupted_job, run_captured
 from ..launch.family import Interrupted, postponing_signals, unwinding_on_signals
 from ..launch.trial import Trials
 from ..recording import transcript
@@ -98,7 +98,7 @@ class FixRunner:
         finally:
             with postponing_signals():
                 self._clean_up()
-        report = self._runs[0].report if self._runs else diagnose(saved_job(self._folder, is_stopped=True))
+        report = self._runs[0].report if self._runs else diagnose(interrupted_job(self._folder))
         findings = []
         for finding in report.findings:
             findings.append(dataclasses.replace(finding, patch=self._verdicts.get(_key(finding))))

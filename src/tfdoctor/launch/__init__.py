@@ -65,7 +65,7 @@ def _run_trial(
         status = child.run(command, environment, trial.start, watchdog.note_interrupt)
     if watchdog.has_fired and status == -signal.SIGKILL:
         status = -signal.SIGINT if watchdog.was_interrupted else 0
-        return dataclasses.replace(manifest, status=status, was_stopped=True)
+        return dataclasses.replace(manifest, status=status, stopped=tuple(sorted(trial.killed)))
     was_hindered = bool(status and trial.fence.refused) and not watchdog.was_interrupted
     return dataclasses.replace(manifest, status=status, was_hindered=was_hindered)
 

@@ -50,15 +50,19 @@ class CapturedRun:
         return bool(self.status and self.outcome.refused)
 
     def job(self) -> runs.Job:
-        return saved_job(self.folder, is_stopped=self.status is None)
+        job = _saved_job(self.folder)
+        return runs.as_if_ended(job, self.outcome.killed) if self.status is None else job
 
 
-def saved_job(folder: Path, is_stopped: bool) -> runs.Job:
+def interrupted_job(folder: Path) -> runs.Job:
+    return runs.as_if_ended(_saved_job(folder))
+
+
+def _saved_job(folder: Path) -> runs.Job:
     try:
-        job = runs.load([folder])
+        return runs.load([folder])
     except TfdoctorError:
         return runs.Job()
-    return runs.as_if_ended(job) if is_stopped else job
 
 
 def run_captured(

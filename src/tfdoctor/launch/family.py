@@ -20,6 +20,7 @@ class Family:
 
     def __init__(self) -> None:
         self.program: subprocess.Popen[bytes] | None = None
+        self.killed: set[int] = set()  # the ids of those that were still running when they were killed
         # A shell can leave children of its own here, as it does for `> >(tee log)`.
         self._strangers = set(psutil.Process().children())
 
@@ -29,6 +30,7 @@ class Family:
         for child in set(psutil.Process().children()) - self._strangers:
             with contextlib.suppress(psutil.Error):
                 members += [child, *child.children(recursive=True)]
+        self.killed.update(member.pid for member in members if _is_running(member))
         for member in members:
             with contextlib.suppress(psutil.Error):
                 member.kill()

@@ -10,7 +10,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +38,8 @@ class Manifest:
     ended: float | None = None
     status: int | None = None  # negative for a signal
     lost: str = ""  # what happened to the folder during the run, if it cannot be trusted to hold every recording
-    was_stopped: bool = False  # by tfdoctor: at a limit if the status is 0, and otherwise after an interrupt
+    # The processes that tfdoctor ended: at a limit if the status is 0, and otherwise after an interrupt.
+    stopped: tuple[int, ...] = ()
     was_hindered: bool = False  # it failed after tfdoctor had refused a write, so the failure may not be its own
 
 
@@ -92,15 +93,20 @@ def load(paths: Iterable[Path]) -> Job:
         python_started=bool(recordings) or any((folder / PYTHON_STARTED).exists() for folder in folders),
         folder=str(next(iter(folders), "")),
     )
-    return as_if_ended(job) if any(manifest.was_stopped for manifest in job.manifests) else job
+    return as_if_ended(job, {pid for manifest in job.manifests for pid in manifest.stopped})
 
 
-def as_if_ended(job: Job) -> Job:
-    """Rules judge a process that was killed more harshly. One that is running, or that tfdoctor ended, looks so too."""
+def as_if_ended(job: Job, pids: Collection[int] | None = None) -> Job:
+    """Rules judge a process that died more harshly. One that is still running, or that tfdoctor ended, looks like that.
+
+    Without `pids`, this applies to every process.
+    """
     recordings = []
     for recording in job.recordings:
-        saved = "exit" if recording.process.saved == "running" else recording.process.saved
-        recordings.append(replace(recording, process=replace(recording.process, finished=True, saved=saved)))
+        process = recording.process
+        if not process.finished and process.saved != "exec" and (pids is None or process.pid in pids):
+            process = replace(process, finished=True, saved="exit")
+        recordings.append(replace(recording, process=process))
     return replace(job, recordings=tuple(recordings))
 
 

@@ -104,6 +104,7 @@ class Trial:
     def __init__(self, trials: Trials, is_probe: bool = False) -> None:
         self._trials = trials
         self._family = Family()
+        self.killed = self._family.killed
         with contextlib.ExitStack() as undo:
             # A socket's path must be short, which that of the run's folder is not.
             self._private = os.path.realpath(undo.enter_context(tempfile.TemporaryDirectory(prefix="tfdoctor-")))
@@ -178,7 +179,9 @@ class Trial:
     def conclude(self, kept: Path) -> Outcome:
         self._family.end()
         self._answering.stop()
-        outcome = Outcome(kept, refused=self.fence.refused, may_hide_refusals=self._trials.has_landlock)
+        outcome = Outcome(
+            kept, refused=self.fence.refused, killed=self.killed, may_hide_refusals=self._trials.has_landlock
+        )
         try:
             outcome.keep(self._place.changes(), self._trials.allowed)
             # What the trial added to a scratch folder goes too, or the next run would resume from it.

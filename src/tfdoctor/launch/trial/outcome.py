@@ -23,6 +23,7 @@ class Outcome:
     kept: Path
     written: Written = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)  # each path, with the reason if there is a particular one
+    killed: set[int] = field(default_factory=set)  # the ids of the processes that tfdoctor ended
     may_hide_refusals: bool = False  # the kernel refuses some writes without telling the launcher
 
     def keep(self, changes: Iterable[tuple[str, str | None]], allowed: Sequence[str]) -> None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import sys
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...core import values
-from .eager_hooks import contents
+from ...core.patching import Patches
+from .eager_hooks import Guard, contents
 from .graph_reader import is_eager
 
 LARGEST_COPIED = 262_144  # elements, a megabyte: a larger variable is summed where it lies
@@ -16,7 +18,12 @@ LARGEST_COPIED = 262_144  # elements, a megabyte: a larger variable is summed wh
 
 class WeightReading(NamedTuple):
     digest: int
-    is_finite: bool
+    has_nan: bool
+    infinities: int  # of a large variable, only whether it has any is known
+
+    @property
+    def is_finite(self) -> bool:
+        return not self.has_nan and not self.infinities
 
 
 def unwrapped(variable: Any) -> Any:
@@ -64,17 +71,32 @@ def can_read_now() -> bool:
     return bool(context.executing_eagerly() and not context.is_async())
 
 
+def is_local(tensor: Any) -> bool:
+    from tensorflow.python.eager import context
+
+    return bool(tensor.device.startswith(context.context().host_address_space()))
+
+
+def on_assignment(patches: Patches, guard: Guard, listener: Callable[[int], None]) -> None:
+    """Calls `listener(id of the handle)` after eager code replaces a variable's value, as restoring a backup does."""
+    from tensorflow.python.ops import gen_resource_variable_ops
+
+    def notify(_result: Any, resource: Any = None, *_args: Any, **_kwargs: Any) -> None:
+        if is_eager(resource) and can_read_now():
+            listener(resource._id)
+
+    patches.after(gen_resource_variable_ops, "assign_variable_op", guard(notify))
+
+
 def read(variable: Any, is_sparse: bool = False) -> WeightReading | None:
     """Takes an unwrapped variable. None if it is out of reach: on another machine, say, or not yet initialised."""
     import tensorflow as tf
-    from tensorflow.python.eager import context, record
+    from tensorflow.python.eager import record
 
     state = values.instance_dict(variable)
     handle = state["_handle"]
     dtype = state["_dtype"]
-    if not (
-        is_eager(handle) and dtype.is_floating and handle.device.startswith(context.context().host_address_space())
-    ):
+    if not (is_eager(handle) and dtype.is_floating and is_local(handle)):
         return None
     try:
         with record.stop_recording(), tf.device(handle.device):
@@ -83,7 +105,11 @@ def read(variable: Any, is_sparse: bool = False) -> WeightReading | None:
             array = contents(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
     except tf.errors.OpError:
         return None
-    return WeightReading(zlib.crc32(array.tobytes()), bool(sys.modules["numpy"].isfinite(array).all()))
+    numpy = sys.modules["numpy"]
+    digest = zlib.crc32(array.tobytes())
+    if numpy.isfinite(array).all():
+        return WeightReading(digest, has_nan=False, infinities=0)
+    return WeightReading(digest, bool(numpy.isnan(array).any()), int(numpy.isinf(array).sum()))
 
 
 def _summed(handle: Any, dtype: Any, shape: Any, is_sparse: bool) -> WeightReading | None:
@@ -93,7 +119,7 @@ def _summed(handle: Any, dtype: Any, shape: Any, is_sparse: bool) -> WeightReadi
         return None
     if not is_sparse:
         total = float(tf.reduce_sum(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)))
-        return WeightReading(hash(total), math.isfinite(total))
+        return _reading_of_sum(total)
 
     # Once rows have been gathered from a variable, TensorFlow copies the whole of it for each plain read.
     rows = shape[0]
@@ -102,4 +128,8 @@ def _summed(handle: Any, dtype: Any, shape: Any, is_sparse: bool) -> WeightReadi
     for start in range(0, rows, stride):
         indices = tf.range(start, min(start + stride, rows))
         total += float(tf.reduce_sum(tf.raw_ops.ResourceGather(resource=handle, indices=indices, dtype=dtype)))
-    return WeightReading(hash(total), math.isfinite(total))
+    return _reading_of_sum(total)
+
+
+def _reading_of_sum(total: float) -> WeightReading:
+    return WeightReading(hash(total), math.isnan(total), int(math.isinf(total)))

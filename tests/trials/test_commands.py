@@ -62,7 +62,7 @@ def test_fix_proves_a_patch_from_the_same_checkpoint_and_names_real_paths(machin
     with machine.start(*TFDOCTOR, "fix", "--max-calls", "12", "--json", report, "train.py") as launcher:
         for line in launcher.stderr:
             if "run 2" in line:
-                others = machine.write("../disk/other-job/ckpt-1.index", "theirs")
+                others = machine.write("../disk/other-job/ckpt-1.index", "theirs").resolve()
             if "timing it as it is" in line:
                 launcher.send_signal(signal.SIGINT)
                 break

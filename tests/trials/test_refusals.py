@@ -16,7 +16,7 @@ MIRRORS = ["mirror", "landlock", "hooks"]
 TO_A_BUCKET = """
 import tensorflow as tf
 
-url = "made-up://key:madeUpSecret@bucket/run"
+url = "madeup://key:madeUpSecret@bucket/run"
 checkpoint = tf.train.Checkpoint(weight=tf.Variable(1.0))
 for write in (
     lambda: checkpoint.write(url),
@@ -30,7 +30,7 @@ for write in (
     lambda: tf.io.gfile.rmtree(url),
     lambda: tf.data.Dataset.range(2).save(url),
     lambda: tf.data.Dataset.range(2).cache(url),
-    lambda: tf.io.gfile.makedirs("made-up://allowed/run"),
+    lambda: tf.io.gfile.makedirs("madeup://allowed/run"),
     lambda: tf.io.gfile.GFile(url).read(),
 ):
     try:
@@ -51,7 +51,8 @@ def test_a_write_by_absolute_path_is_named_and_is_not_the_programs_failure(machi
     done = machine.trial("train.py")
     assert done.returncode == 2 and model.read_text() == "trained"
     assert f"--allow-writes {model}" in done.stderr
-    assert "it ended after tfdoctor had refused a write" in done.stderr and "exited with status" not in done.stderr
+    assert "it ended after tfdoctor had refused a write" in " ".join(done.stderr.split())
+    assert "exited with status" not in done.stderr
     assert machine.trial("--allow-writes", str(model), "train.py").returncode == 0 and model.read_text() == "new"
 
 
@@ -144,10 +145,10 @@ def test_a_folder_of_many_files_is_seen_whole(machine, action):
 @pytest.mark.parametrize("machine", ["view"], indirect=True)
 def test_a_url_is_refused_and_named_without_its_password(machine):
     machine.write("train.py", TO_A_BUCKET)
-    done = machine.trial("--allow-writes", "made-up://allowed/", "--no-live", "train.py")
+    done = machine.trial("--allow-writes", "madeup://allowed/", "--no-live", "train.py")
     assert done.stdout.split() == ["refused"] * 11 + ["tried"] * 2, done.stderr
     own_words = done.stderr[done.stderr.index("\ntfdoctor: ", done.stderr.index("Traceback")) :]
-    assert done.returncode == 2 and "--allow-writes made-up://bucket" in own_words
+    assert done.returncode == 2 and "--allow-writes madeup://bucket" in own_words
     assert "madeUpSecret" not in own_words and "the program failed" not in own_words
 
 

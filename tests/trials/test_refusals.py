@@ -1,6 +1,7 @@
 """What a trial cannot divert is refused and named, and can be allowed."""
 
 import os
+import socket
 import sys
 import uuid
 from pathlib import Path
@@ -139,6 +140,16 @@ def test_a_folder_of_many_files_is_seen_whole(machine, action):
     done = machine.trial("train.py")
     assert done.stdout == f"{0 if 'rmtree' in action else many}\n", done.stderr
     assert len(os.listdir(first.parent)) == many
+
+
+@pytest.mark.parametrize("machine", ["view", "mirror"], indirect=True)
+def test_a_local_server_can_be_reached(machine):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(machine.disk / "db"))
+        server.listen()
+        machine.write("train.py", "import socket; socket.socket(socket.AF_UNIX).connect('../disk/db')")
+        done = machine.trial("train.py")
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.tensorflow

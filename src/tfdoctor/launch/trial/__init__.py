@@ -58,20 +58,30 @@ class Trials:
 
     def _choose_means(self) -> None:
         """Each is tried for real, since a container, a security module or a kind of disk can forbid any part of it."""
-        for has_view in (True, False):
-            self.has_view = has_view
-            if self._hears_a_write():
+        self.has_view = sys.platform == "linux"
+        with contextlib.suppress(TfdoctorError):
+            if self.has_view and self._hears_a_write():
                 return
-        self.hears_kernel = False
-        self.has_landlock = landlock.is_available()
+        self.has_view = False
+        if not self._hears_a_write():
+            self.hears_kernel = False
+            self.has_landlock = landlock.is_available()
 
     def _hears_a_write(self) -> bool:
         unwritable = "/.tfdoctor-probe"
         asking = [sys.executable, "-I", "-S", "-c", f"import os; os.mkdir({unwritable!r})"]
-        with contextlib.suppress(OSError, subprocess.SubprocessError), Trial(self, is_probe=True) as trial:
+        # A full disk is an error here, and no reason to settle for weaker means.
+        with self._prepared(is_probe=True) as trial, contextlib.suppress(TfdoctorError, subprocess.TimeoutExpired):
             trial.start(asking, env=os.environ, stderr=subprocess.DEVNULL).wait(PROBE_SECONDS)
-            return unwritable in trial.fence.refused
-        return False
+        return unwritable in trial.fence.refused
+
+    def _prepared(self, is_probe: bool = False) -> Trial:
+        try:
+            return Trial(self, is_probe)
+        except OSError as error:
+            raise TfdoctorError(
+                f"cannot prepare a trial in {self.run_folder}: {error.strerror}. Choose another disk with --output."
+            ) from None
 
     @property
     def notice(self) -> str:
@@ -89,10 +99,7 @@ class Trials:
     @contextlib.contextmanager
     def trial(self, folder: Path) -> Iterator[Trial]:
         """Whatever ends the block, the program is ended, and `last` has what it wrote, kept in `folder`."""
-        try:
-            trial = Trial(self)
-        except OSError as error:
-            raise TfdoctorError(f"cannot prepare a trial in {self.run_folder}: {error.strerror}") from None
+        trial = self._prepared()
         try:
             yield trial
         finally:
@@ -101,13 +108,16 @@ class Trials:
 
 
 class Trial:
-    def __init__(self, trials: Trials, is_probe: bool = False) -> None:
+    def __init__(self, trials: Trials, is_probe: bool) -> None:
         self._trials = trials
         self._family = Family()
         self.killed = self._family.killed
         with contextlib.ExitStack() as undo:
-            # A socket's path must be short, which that of the run's folder is not.
-            self._private = os.path.realpath(undo.enter_context(tempfile.TemporaryDirectory(prefix="tfdoctor-")))
+            # A socket's path must be short, which that of the run's folder is not, nor always that of TMPDIR.
+            private = tempfile.TemporaryDirectory(
+                prefix="tfdoctor-", dir="/tmp" if os.access("/tmp", os.W_OK) else None
+            )
+            self._private = os.path.realpath(undo.enter_context(private))
             self._passed = [trials.run_folder, self._private, *trials.allowed]
             # Every trial of a command has the same path, so that a program that prints its own prints the same.
             folder = os.path.join(trials.run_folder, "trial")
@@ -158,7 +168,10 @@ class Trial:
                 preexec_fn()
 
         with ours, theirs:
-            process = subprocess.Popen(self._place.command(command), env=variables, preexec_fn=prepare, **options)
+            try:
+                process = subprocess.Popen(self._place.command(command), env=variables, preexec_fn=prepare, **options)
+            except subprocess.SubprocessError:
+                raise TfdoctorError("the system refused to confine the trial, so the program was not started") from None
             self._family.program = process
             self._place.entered(ours)
             self._answering.start(syscalls.Listener(ours, self.fence) if self._trials.hears_kernel else None)

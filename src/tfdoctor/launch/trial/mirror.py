@@ -109,8 +109,10 @@ class Mirror(Place):
                 opened.append(path)
             elif is_last and os.path.isfile(original):
                 self._copy_for(write, path, original)
-            else:
+            elif os.path.lexists(original):
                 return original
+            else:  # another job has deleted it
+                os.unlink(path)
             return None
 
         path = paths.resolve(write.path, write.follows_link, read_link)

@@ -14,6 +14,7 @@ import socket
 import stat
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import psutil
 
@@ -39,6 +40,7 @@ class View(Place):
         self._passed = [path for path in passed if os.path.exists(path)]
         self._needed = _needed_folders(project)
         self._covered = list(_coverable("/", _Mounts(self._needed)))
+        self._sockets = [path for path in _sockets_in_use() if paths.is_within(path, self._covered)]
         self._root_descriptor: int | None = None
         self._is_privileged = False
         for path in self._covered:
@@ -61,7 +63,10 @@ class View(Place):
         is_privileged = _leave_namespace()
         # All are opened first, since each mount hides some of them. By descriptor, no name needs escaping either.
         layers = [(_pin(path), _pin(self._upper + path), _pin(self._work_folder(path))) for path in self._covered]
-        originals = [_pin(path) for path in self._passed]
+        originals = {path: _pin(path) for path in self._passed}
+        for path in self._sockets:
+            with contextlib.suppress(OSError):  # its server has just ended
+                originals[path] = _pin(path)
 
         mounted = []
         for path, (lower, upper, work) in zip(self._covered, layers, strict=True):
@@ -72,7 +77,7 @@ class View(Place):
                 mounted.append(path)
         if not all(paths.is_within(path, mounted) for path in self._needed):
             raise OSError("a folder that every program writes cannot be overlaid")
-        for path, original in zip(self._passed, originals, strict=True):
+        for path, original in originals.items():
             libc.call("mount", original, path, None, _MS_BIND | _MS_REC, None)
 
         os.chdir(self._project)
@@ -187,6 +192,17 @@ def _needed_folders(project: str) -> list[str]:
     """Nearly every program writes to these."""
     folders = (project, os.path.expanduser("~"), tempfile.gettempdir())
     return [os.path.realpath(folder) for folder in folders if folder == project or os.access(folder, os.W_OK)]
+
+
+def _sockets_in_use() -> set[str]:
+    """A server's socket, such as a database's in /tmp, cannot be reached through an overlay."""
+    found = set()
+    with open("/proc/net/unix", "rb") as table:
+        for line in table:
+            _, slash, rest = line.rstrip(b"\n").partition(b" /")
+            if slash and os.path.exists(path := os.fsdecode(b"/" + rest)) and Path(path).is_socket():
+                found.add(os.path.realpath(path))
+    return found
 
 
 def _leave_namespace() -> bool:

@@ -6,6 +6,7 @@ names a job, so the latest is told by time: see `_latest_job`.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import tempfile
@@ -23,6 +24,7 @@ from .settings import OBSERVER_FAILED, PYTHON_STARTED
 DEFAULT_OUTPUT = Path(".tfdoctor")
 MANIFEST = "run.json"
 RUN_PREFIX = "run-"
+OWNER_ONLY = 0o700  # a run's folder holds source lines and numbers, and may hold what the program printed
 # Seconds by which another host's run may miss this one and still be the same job: clocks differ, and starts are queued.
 HOST_SLACK = 300.0
 SEARCH_DEPTH = 3  # folders: enough for copies laid out as HOST/project/.tfdoctor
@@ -52,13 +54,18 @@ class Job:
 
 
 def create(output: Path) -> Path:
-    """Makes a new, empty run folder under `output`."""
+    """Makes a new, empty run folder under `output`, for its owner alone."""
     try:
         if not output.is_dir():
-            output.mkdir(parents=True, exist_ok=True)
+            output.mkdir(OWNER_ONLY, parents=True, exist_ok=True)
+            output.chmod(OWNER_ONLY)  # `mkdir` obeys the umask
             (output / ".gitignore").write_text("*\n")
+        elif output == DEFAULT_OUTPUT and not output.is_symlink():
+            # An earlier release left it open, with strings in its recordings. Any other folder is the user's to set.
+            with contextlib.suppress(OSError):  # it may be another account's
+                output.chmod(OWNER_ONLY)
         folder = Path(tempfile.mkdtemp(prefix=time.strftime(RUN_PREFIX + "%Y%m%d-%H%M%S-"), dir=output))
-        folder.chmod(output.stat().st_mode & 0o777 | 0o700)  # as open as its parent, for workers under other accounts
+        folder.chmod(OWNER_ONLY)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise TfdoctorError(f"cannot write to {output}: {reason}. Choose another folder with --output.") from None

@@ -11,15 +11,24 @@ import sys
 PACKAGE = "_tfdoctor"
 LOADING = PACKAGE + ".observe.loading"
 OLDEST_PYTHON = (3, 10)
+OWNER_ONLY = 0o700
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 FOLDER = os.environ.get("TFDOCTOR_FOLDER", "")
 SETTINGS = os.environ.get("TFDOCTOR_SETTINGS", "{}")
 
 
+def make_private_folder(path: str) -> None:
+    """The program may have deleted the output folder too, and `makedirs` would leave that one open to others."""
+    if path and not os.path.isdir(path):
+        make_private_folder(os.path.dirname(path))
+        os.makedirs(path, OWNER_ONLY, exist_ok=True)
+        os.chmod(path, OWNER_ONLY)
+
+
 def leave_note(name: str, text: str = "") -> None:
     try:
-        os.makedirs(FOLDER, exist_ok=True)
+        make_private_folder(FOLDER)
         with open(os.path.join(FOLDER, name), "w", encoding="utf-8") as note:
             note.write(text)
     except Exception:

@@ -71,3 +71,20 @@ def test_anything_more_is(old, new):
 )
 def test_printed_output(original, again, patched, is_same):
     assert (not printed.difference(original, again, patched, is_cut_short=False)) == is_same
+
+
+@pytest.mark.parametrize(
+    ("original", "patched", "difference"),
+    [
+        (
+            "start\n\nuser secret: loss=-0.5",
+            "start\n\nuser secret: loss=0.5",
+            "line 3 of its output had -0.5 where it now has 0.5",
+        ),
+        ("token ab12 at 10.0.0.1", "token ab34 at 10.0.0.2", "line 1 of its output has other text"),
+        ("a", "a\nsecret", "it now prints more, from line 2 of its output"),
+        ("a\nsecret", "a", "it no longer prints line 2 of its output"),
+    ],
+)
+def test_a_difference_in_the_output_gives_numbers_and_no_text(original, patched, difference):
+    assert printed.difference(original, original, patched, is_cut_short=False) == difference

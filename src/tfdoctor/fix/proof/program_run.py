@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from ...recording.transcript import Ending, Result
 from ...recording.xla import Recompiles
 from .workspace import RunFiles
 
-LONGEST_ERROR = 200  # characters of the line that a failing program ends with
+_EXCEPTION_CLASS = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)+([\w.<>]+)(?::|$)", re.MULTILINE)
 
 
 @dataclass
@@ -65,11 +66,9 @@ class ProgramRun:
             return "took far longer than the original, and was stopped"
         if not self.captured.status:
             return ""
-        lines = self.captured.errors.read_text(errors="replace").splitlines()
-        named = [line.strip() for line in lines if line.strip().partition(":")[0].endswith(("Error", "Exception"))]
-        last = (named or [line for line in lines if line.strip()] or [""])[-1][:LONGEST_ERROR]
-        last = (last.partition(":")[0] if named else "") if self.hides_values else last
-        return f"ended with status {self.captured.status}" + (f": {last}" if last else "")
+        # Its message may hold the program's strings, as may any line that no traceback ends with.
+        classes = _EXCEPTION_CLASS.findall(self.captured.errors.read_text(errors="replace"))
+        return f"ended with status {self.captured.status}" + (f": {classes[-1]}" if classes else "")
 
     @property
     def unserved(self) -> list[Path]:

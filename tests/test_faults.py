@@ -28,7 +28,7 @@ def test_a_failing_probe_costs_only_its_own_findings(observe, method):
     assert observed.namespace["total"] == 69
     (gap,) = observed.report.not_observed
     place = r"tfdoctor/observe/[\w/]+\.py:\d+"
-    assert re.fullmatch(f"the weather: the probe turned itself off after RuntimeError at {place}: injected fault", gap)
+    assert re.fullmatch(f"the weather: the probe turned itself off after RuntimeError at {place}", gap)
     assert [finding.rule for finding in observed.report.findings] == ["retrace-python-value"]
 
 

@@ -145,14 +145,15 @@ def test_html_in_a_real_browser(tmp_path):
 
 
 def test_files_and_hidden_values_from_the_command_line(project):
-    secret = replace(RATE, samples=("'hunter1'", "'hunter2'", "'hunter3'", "'hunter9'"))
+    secret = replace(RATE, samples=("'hunter1'", "'hunter2'", "7103.5", "'hunter9'"))
     (project.folder / f"a{files.SUFFIX}").write_bytes(files.encode(recording(*retracing(40, 41, change=secret))))
     outputs = ["--output-format", "sarif", "--report-file", "out.sarif", "--html", "out.html", "--json", "out.json"]
     for flags, is_shown in ([], True), (["--no-values"], False):
         done = project.tfdoctor("report", *outputs, *flags, ".")
         texts = [done.stdout, *(path.read_text() for path in project.folder.glob("out.*"))]
         assert ["retrace-python-value" in text for text in texts] == [True] * 4
-        assert ["hunter" in text for text in texts] == [is_shown] * 4
+        assert ["7103.5" in text for text in texts] == [is_shown] * 4
+        assert ["hunter" in text for text in texts] == [False] * 4
     assert json.loads(project.tfdoctor("report", "--output-format", "sarif", ".").stdout)["version"] == "2.1.0"
 
 

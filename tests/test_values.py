@@ -1,5 +1,8 @@
 import collections
+import enum
 
+import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -24,7 +27,9 @@ class HostileList(list):
 
 
 def test_nothing_of_the_programs_runs():
-    assert values.describe(HostileList([Hostile(), HostileText("a")])) == "[<Hostile>, 'a']"
+    assert values.describe(HostileList([Hostile(), HostileText("a")])) == "[<Hostile>, <str of length 1>]"
+    assert values.key_text(HostileText("a")) == '"a"'
+    assert values.comparable(HostileText("a")) == values.comparable("a")
     assert values.attribute(Hostile(), "scale") is values.MISSING
     assert values.attribute(Hostile(), "absent") is values.MISSING
     assert values.item(HostileList([7]), 0) == 7
@@ -52,4 +57,23 @@ def test_descriptions_are_short_and_printable(value):
 
 
 def test_huge_values():
-    assert values.describe([10**5000, "x" * 10**6]) == f"[<a huge int>, '{'x' * 36}...]"
+    assert values.describe([10**5000, "x" * 10**6]) == "[<a huge int>, <str of length 1000000>]"
+
+
+@pytest.mark.parametrize(
+    ("value", "description"),
+    [
+        (b"secret", "<bytes of length 6>"),
+        (np.str_("secret"), "<str of length 6>"),
+        (np.bytes_(b"secret"), "<bytes of length 6>"),
+        (np.array(["secret"], object), "<object [1]>"),
+        ({"secret": ("secret", 1.5)}, "{<str of length 6>: (<str of length 6>, 1.5)}"),
+        (enum.Enum("Login", {"ADMIN": "secret"}, type=str).ADMIN, "Login.ADMIN"),
+    ],
+)
+def test_a_string_is_described_by_its_type_and_length(value, description):
+    assert values.describe(value) == description
+
+
+def test_strings_that_read_alike_compare_as_different():
+    assert values.comparable(["x" * 100 + "a"]) != values.comparable(["x" * 100 + "b"])

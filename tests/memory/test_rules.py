@@ -24,7 +24,7 @@ from tfdoctor.recording.memory import (
     Steps,
     Survivors,
 )
-from tfdoctor.recording.redaction import without_values
+from tfdoctor.recording.redaction import redacted
 from tfdoctor.recording.runs import Job
 from tfdoctor.recording.timeline import Timeline
 
@@ -127,13 +127,14 @@ def test_in_a_brief_run_what_tracing_took_is_no_part_of_an_unknown_leak(traced_u
 def test_without_values_a_key_stays_only_if_the_source_spells_it(key, shown):
     fed = Location("train.py", 7, source="log[user]['loss'].append(x)")
     records = heap(lambda t: MB * t), holder(lambda t: 100 * t, expression=f'log["{key}"]', fed=fed)
-    (finding,) = diagnose(Job((without_values(Recording(records=records)),))).findings
+    (finding,) = diagnose(Job((redacted(Recording(records=records), no_values=True),))).findings
     assert finding.subject == f'log["{shown}"]'
 
 
 def test_without_values_the_memray_command_has_a_placeholder():
     recording = Recording(Process(command=("train.py", "--token=abc")), (heap(lambda t: 10 * MB * t),))
-    assert "leak.bin PROGRAM ARGS" in diagnose(Job((without_values(recording),))).findings[0].fix
+    assert "leak.bin PROGRAM ARGS" in diagnose(Job((redacted(recording, no_values=True),))).findings[0].fix
+    assert "leak.bin train.py ARGS\n" in diagnose(Job((redacted(recording),))).findings[0].fix
 
 
 def test_a_dataset_cache_in_its_first_pass_is_no_warning():

@@ -11,7 +11,7 @@ from tfdoctor.diagnose.xla.replacements import fix_for
 from tfdoctor.diagnose.xla.verdicts import verdicts
 from tfdoctor.recording import files
 from tfdoctor.recording.common import Gap, Location, Recording, Site
-from tfdoctor.recording.redaction import without_values
+from tfdoctor.recording.redaction import redacted
 from tfdoctor.recording.tracing import Function
 from tfdoctor.recording.xla import (
     Blocker,
@@ -165,7 +165,7 @@ def test_a_cast_is_advised_only_where_it_loses_nothing(dtype, casts):
     assert ("cast" in finding.fix) == casts
 
 
-def test_no_values_hides_samples_and_xlas_words_and_keeps_the_findings():
+def test_no_values_hides_samples_no_report_has_xlas_words_and_the_findings_stay():
     other = Function("other", at(9))
     records = (
         recompiles(20, 20, 20, part=KeyPart("k", "value", 19, ("7101", "7102"), "TopKV2", Origin(at(7)))),
@@ -175,9 +175,10 @@ def test_no_values_hides_samples_and_xlas_words_and_keeps_the_findings():
         Readiness(other, SITE, "undecided", ("a trial compile failed",), "index 7104 is out of bounds"),
     )
     plain = Recording(records=records)
-    shown, hidden = (str([findings_in(each), verdicts([each])]) for each in (plain, without_values(plain)))
-    assert all(str(value) in shown and str(value) not in hidden for value in range(7101, 7105))
-    assert "[4, 9]" in hidden and len(findings_in(without_values(plain))) == 3
+    shown, hidden = (str([findings_in(each), verdicts([each])]) for each in (plain, redacted(plain, no_values=True)))
+    assert all(str(value) in shown and str(value) not in hidden for value in (7101, 7102))
+    assert "7103" not in shown and "7104" not in shown
+    assert "[4, 9]" in hidden and len(findings_in(redacted(plain, no_values=True))) == 3
 
 
 def test_only_a_check_that_the_user_wrote_and_lost_is_a_warning():

@@ -16,7 +16,7 @@ from .. import __version__, policy
 from ..errors import TfdoctorError
 from ..findings import Report
 from ..policy import config
-from ..recording.redaction import without_values
+from ..recording.redaction import redacted
 from ..recording.runs import Job
 from ..recording.settings import Settings
 from ..render import json_report, lines, sarif, terminal
@@ -47,9 +47,9 @@ class Reporting:
         return dataclasses.replace(base, user_packages=self.config.user_packages, no_values=self.no_values)
 
     def visible(self, job: Job) -> Job:
-        if not self.no_values:
-            return job
-        return dataclasses.replace(job, recordings=tuple(map(without_values, job.recordings)))
+        """An older recording holds strings and arguments, and any may hold the numbers that `--no-values` hides."""
+        recordings = tuple(redacted(recording, self.no_values) for recording in job.recordings)
+        return dataclasses.replace(job, recordings=recordings)
 
     def deliver(self, report: Report, stream: TextIO, job: Job | None = None) -> None:
         """`job` gives the HTML page its charts."""
@@ -113,7 +113,7 @@ _OPTIONS = (
 _CONFIG_FLAGS = ("fail_on", "strict", "select", "extend_select", "ignore", "exclude", "user_packages")
 
 # Each of these goes below `reporting_options`, on the commands where it has an effect.
-no_values_option = click.option("--no-values", is_flag=True, help="Leave the program's values and command line out.")
+no_values_option = click.option("--no-values", is_flag=True, help="Hide the program's numbers as well as its strings.")
 user_packages_option = _list_option(
     "--user-packages", "user_packages", "NAME", "Count these installed packages as your own code."
 )

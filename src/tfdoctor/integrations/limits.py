@@ -15,6 +15,7 @@ from ..diagnose.tracing import causes
 from ..observe.commands.limit import Excess, LimitProbe
 from ..observe.core.patching import Patches
 from ..observe.session import Session
+from ..recording.redaction import Redactor
 from ..recording.settings import Settings
 from ..render.text import place, plain_line
 from ..wording import count
@@ -89,7 +90,7 @@ def _limited(limit: int, on_refusal: Callable[[str], None]) -> Iterator[None]:
 
 
 def _explain(limit: int, excess: Excess) -> str:
-    excess = cells.located(excess)
+    excess = cells.located(Redactor().redact(excess))
     name, location = display_name(excess.function, excess.site), excess.site.location
     lines = [f"{name} needs a new trace, beyond the limit of {count(limit, 'trace')}"]
     lines += [f"  at:    {place(location)}"] if location else []

@@ -18,7 +18,7 @@ BOOTSTRAP = Path(__file__).resolve().parent / "bootstrap"
 
 def run_observed(command: Sequence[str], folder: Path, settings: Settings) -> runs.Manifest:
     """Runs `command` to its end, recording into `folder`. Returns the manifest, which the folder may not have taken."""
-    shown = command[:1] if settings.no_values else command  # a report names the program if it started no Python
+    shown = command[:1]  # a report names the program if it started no Python
     manifest = runs.Manifest(socket.gethostname(), tuple(shown), time.time())
     manifest = _save(folder, manifest)
     with resident.watching(folder):

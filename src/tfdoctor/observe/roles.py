@@ -8,6 +8,7 @@ import os
 import sys
 
 RANK_VARIABLES = ("HOROVOD_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+TASK_TYPES = ("chief", "master", "worker", "ps", "evaluator")  # TensorFlow's own; any other is the program's string
 RAY_PREFIX = "ray::"
 LONGEST_ROLE = 60
 
@@ -16,15 +17,15 @@ _open, _read, _close = os.open, os.read, os.close  # bound now, because the prog
 
 def current_role() -> str:
     """`worker 1`, `rank 3` or `ray::Learner`; empty if nothing says. It may be known only some time after the start."""
-    ranks = (f"rank {os.environ[name]}" for name in RANK_VARIABLES if name in os.environ)
+    ranks = (f"rank {os.environ[name]}" for name in RANK_VARIABLES if os.environ.get(name, "").isdigit())
     return (_cluster_task() or _ray_title() or next(ranks, ""))[:LONGEST_ROLE]
 
 
 def _cluster_task() -> str:
     try:
         task = json.loads(os.environ["TF_CONFIG"])["task"]
-        return f"{task['type']} {task.get('index', 0)}"
-    except (KeyError, TypeError, ValueError, AttributeError):
+        return f"{task['type']} {int(task.get('index', 0))}" if task["type"] in TASK_TYPES else ""
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError):
         return ""
 
 

@@ -7,7 +7,6 @@ import socket
 import sys
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from ..recording.common import Gap, Process, Record, Recording
 from ..recording.redaction import Redactor
@@ -16,11 +15,6 @@ from .core.probe import Context, Probe
 from .core.stack import Stacks
 from .internals.hooks import Hooks
 from .probe_table import ProbeMaker, probes_for
-
-T = TypeVar("T")
-
-LONGEST_REASON = 200  # one exception message; TensorFlow's run to pages
-LONGEST_COMMAND = 20_000  # characters; a longer one is a list of files, and is left out, since half of it would mislead
 
 
 class Session:
@@ -49,12 +43,12 @@ class Session:
         self._hooks = Hooks(self.context, listeners)
         self._probes = [self._hooks, *listeners]
         self._finished = False
-        self._redactor = Redactor()
+        self._redactor = Redactor(settings.no_values, stacks.user_files)
         self._script = _main_file()
         self._identity = (
             socket.gethostname(),
             os.getpid(),
-            tuple(sys.argv) if sum(map(len, sys.argv)) <= LONGEST_COMMAND else (),
+            tuple(sys.argv),
             sys.version.split()[0],
             str(getattr(sys.modules.get("tensorflow"), "__version__", "")),
             time.time(),
@@ -88,7 +82,8 @@ class Session:
         return Recording(self.process(), records)
 
     def process(self) -> Process:
-        return self._redact(Process(*self._identity, self.context.clock(), self._finished, script=self._script))
+        process = Process(*self._identity, self.context.clock(), self._finished, script=self._script, is_redacted=True)
+        return self._redactor.redact(process)
 
     def records(self, per_call_site: bool) -> tuple[Record, ...]:
         """Half of a snapshot. Take the half that is not per call site first: it brings the counts up to date."""
@@ -96,10 +91,7 @@ class Session:
         for probe in self._probes:
             if per_call_site == probe.PER_CALL_SITE:
                 records += _records_of(probe)
-        return self._redact(tuple(records))
-
-    def _redact(self, records: T) -> T:
-        return self._redactor.redact(records) if self.context.settings.no_values else records
+        return self._redactor.redact(tuple(records))
 
     def _catch_up(self) -> None:
         self._hooks.guarded(self._hooks.tick)()
@@ -116,8 +108,7 @@ def _records_of(probe: Probe) -> list[Record]:
             return list(probe.records())
         except Exception as error:
             probe.fail(error)
-    message = " ".join(probe.failure_message.split())[:LONGEST_REASON]
-    return [Gap(probe.OBSERVES, f"the probe turned itself off after {probe.failure}", quote=message)]
+    return [Gap(probe.OBSERVES, f"the probe turned itself off after {probe.failure}")]
 
 
 def _main_file() -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal, TypeVar
 
-from .text import Name, Value
+from .text import Command, Message, Name
 
 # When a recording was last saved. It is "unknown" within a watch, and in recordings from before the end mark.
 Occasion = Literal["unknown", "running", "exec", "exit"]
@@ -60,7 +60,7 @@ class Process(Record):
 
     host: Name = ""
     pid: int = 0
-    command: tuple[Value, ...] = ()
+    command: Command = ()
     python: Name = ""
     tensorflow: Name = ""
     started: float = 0.0  # Unix time at which TensorFlow had been imported
@@ -69,6 +69,7 @@ class Process(Record):
     role: Name = ""  # its name within the job, such as "worker 1"
     saved: Occasion = "unknown"
     script: Name = ""  # the file of its main module
+    is_redacted: bool = False  # the program's strings were taken out before it was saved
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class Gap(Record):
     what: Name
     why: Name
     is_lost: bool = False  # a recording could not be written, or is cut or gone, so any finding may be missing
-    quote: Value = ""  # an exception's message, which may hold the program's values
+    quote: Message = ""
 
     @property
     def reason(self) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .common import Location, Record
-from .text import Expression, Name, Value
+from .text import Expression, Name, Sentence
 
 CrashCause = Literal[
     "unknown",
@@ -40,6 +40,6 @@ class Crash(Record):
     count: int = 0
     maker: Name = ""  # the class of the layer or optimizer that made them
     function: Name = ""  # the tf.function that was being traced
-    arguments: tuple[Name, ...] = ()  # those that differed from its earlier traces
+    arguments: tuple[Expression, ...] = ()  # those that differed from its earlier traces
     call: Location | None = None  # of that function
-    quote: Value = ""  # TensorFlow's own sentence on branches and loops
+    quote: Sentence = ""  # TensorFlow's own sentence on branches and loops

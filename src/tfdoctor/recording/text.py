@@ -1,4 +1,4 @@
-"""The kinds of text in a record, which decide what `--no-values` does with each field.
+"""The kinds of text in a record, which decide what `redaction.py` does with each field.
 
 Declare every text field as one of these. A plain `str` is hidden, and a test fails until it is declared.
 """
@@ -8,13 +8,23 @@ from typing import Annotated
 # From the program's source, from a library or from tfdoctor: a function, file, type, shape or reason. It stays.
 Name = Annotated[str, "name"]
 
-# It may come from the program's data. It is hidden.
+# A description of the program's data. Its numbers stay unless `--no-values` is given, and no string in it does.
 Value = Annotated[str, "value"]
 
-# The way to an object, such as `agent.logs["loss"]`. Its keys and attributes may be data, so only those that the
-# program's source spells stay.
+# The way to an object, such as `agent.logs["loss"]`. Its keys may be data, so only those that the program's source
+# spells stay. With `--no-values` the same goes for its attributes and indices.
 Expression = Annotated[str, "expression"]
 
 # tfdoctor's own words, which may end in expressions after `RECOMPILES`.
 Remark = Annotated[str, "remark"]
 RECOMPILES = "compiles again for each"
+
+# The part of TensorFlow's error that matched one of tfdoctor's patterns, whose only blanks are for names, dtypes and
+# shapes. It stays unless `--no-values` is given.
+Sentence = Annotated[str, "sentence"]
+
+# An exception's message. Nothing marks the program's strings in it, so it is emptied. Only older recordings have one.
+Message = Annotated[str, "message"]
+
+# A command line. Only its first word stays, and with `--no-values` not even that.
+Command = Annotated[tuple[str, ...], "command"]

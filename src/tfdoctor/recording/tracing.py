@@ -11,6 +11,8 @@ from .text import Expression, Name, Value
 Change = Literal["value", "shape", "dtype", "structure", "object"]
 Effect = Literal["random", "wired-noise", "clock", "iterator", "update", "collect", "print"]
 
+KEYS = "keys "  # begins the sample of a dict, which lists its keys as an expression would
+
 
 @dataclass(frozen=True)
 class Function:
@@ -57,6 +59,7 @@ class ArgumentChange:
     indexes: Name = ""  # for a value, the Python collection that the function looks it up in
     becomes: Name = ""  # for a number, the dtype of the constant that it turns into, unless the code casts that
     computed: bool = False  # that constant is not the number itself, but the result of Python's arithmetic on it
+    sample_ids: tuple[int, ...] = ()  # equal for samples of one value, since two strings of one length read alike
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .common import Location, Record, Site
-from .text import Expression, Name, Remark, Value
+from .text import Expression, Message, Name, Remark, Value
 from .tracing import Function
 
 CompileStatus = Literal[
@@ -66,7 +66,7 @@ class Blocker(Record):
     detail: Name = ""  # a dtype, shapes, or the name of an input or of TensorFlow's function, according to the obstacle
     surfaced: Location | None = None  # where XLA meets it, if that is not the cause
     certain: bool = True
-    quote: Value | None = None  # XLA's own words, which may hold the program's values
+    quote: Message | None = None  # XLA's own words
 
 
 @dataclass(frozen=True)
@@ -146,4 +146,4 @@ class Readiness(Record):
     site: Site
     outcome: Outcome
     remarks: tuple[Remark, ...] = ()
-    quote: Value | None = None  # the error of a trial compile that left it undecided
+    quote: Message | None = None  # the error of a trial compile that left it undecided

@@ -8,7 +8,7 @@ import shlex
 
 from ...findings import Finding, Related, Severity
 from ...recording.memory import SMALL_OBJECT_BYTES, Buffering, DeviceMemory, OpenTape, Survivors
-from ...recording.spelling import HIDDEN
+from ...recording.strings import HIDDEN
 from ...wording import size, times
 from . import buffers, holders
 from .advice import MemoryCure
@@ -118,8 +118,7 @@ def unknown(history: History, growth: Growth) -> Finding | None:
     for stage in dict.fromkeys(buffer.stage for buffer in filling):
         severity = "note"
         causes.append(f"it may be Dataset.{stage} filling, which ends with the first pass at the latest")
-    words = history.recording.process.command
-    command = shlex.join(words) if words and HIDDEN not in words else "PROGRAM ARGS"
+    command = _command(history.recording.process.command)
     return Finding(
         rule="leak-python" if is_python else "leak-native",
         severity=severity,
@@ -131,6 +130,12 @@ def unknown(history: History, growth: Growth) -> Finding | None:
         fix="find the allocation with memray:\n"
         f"  PYTHONMALLOC=malloc memray run --native -o leak.bin {command}\n  memray flamegraph --leaks leak.bin",
     )
+
+
+def _command(words: tuple[str, ...]) -> str:
+    if not words or words[0] == HIDDEN:
+        return "PROGRAM ARGS"
+    return shlex.quote(words[0]) + (" ARGS" if len(words) > 1 else "")
 
 
 def on_devices(history: History) -> list[Finding]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ...recording import strings
 from ...recording.tracing import ArgumentChange, Change, Function, Traces
 from . import advice
 from .dtypes import dtypes_for
@@ -33,14 +34,20 @@ def gather(records: Iterable[Traces]) -> list[ArgumentChange]:
 def _merge(first: ArgumentChange, second: ArgumentChange) -> ArgumentChange:
     """The same change, seen at two sites."""
     larger = max(first, second, key=lambda change: change.count)
-    samples = larger.samples
-    is_series = len(samples) > 2 and larger.change != "dtype"
+    samples = _samples_by_id(larger)
+    is_series = len(larger.samples) > 2 and larger.change != "dtype"
     if not is_series:  # a series reads best unmixed
-        samples = tuple(dict.fromkeys(first.samples + second.samples))
+        samples = {**_samples_by_id(first), **_samples_by_id(second)}
     general = larger.general
     if first.general != second.general and larger.count <= 1:
         general = ""
-    return replace(larger, count=first.count + second.count, samples=samples, general=general)
+    count = first.count + second.count
+    return replace(larger, count=count, samples=tuple(samples.values()), sample_ids=tuple(samples), general=general)
+
+
+def _samples_by_id(change: ArgumentChange) -> dict[int, str]:
+    ids = change.sample_ids or map(strings.id_of, change.samples)
+    return dict(zip(ids, change.samples, strict=False))
 
 
 def _has_many_values(change: ArgumentChange) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ...findings import Cost, Finding, Related, Severity
 from ...recording.common import Recording
+from ...recording.strings import STAND_IN
 from ...recording.tracing import Effect, Function, StaleValue, TraceTimeEffect
 from ...wording import count
 from ..registry import rule
@@ -90,6 +91,8 @@ def _stale(value: StaleValue) -> Finding:
         location = value.assigned[0] if len(value.assigned) == 1 else value.read
     if value.rebound_object:
         cause = f"{what} is now another {value.detail}, and the graph goes on using the one that it was traced with"
+    elif value.before == value.after and STAND_IN.search(value.before):
+        cause = f"the graph holds {what} as a constant: it was {value.before} when traced, and has since changed"
     elif value.before == value.after:
         cause = f"the graph holds {what} as a constant, and it has since changed"
     else:

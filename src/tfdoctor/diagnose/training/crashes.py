@@ -9,7 +9,7 @@ from ...findings import Cost, Finding
 from ...recording.common import Recording
 from ...recording.crashes import Crash
 from ...recording.runs import Job
-from ...recording.spelling import HIDDEN
+from ...recording.strings import HIDDEN
 from ...wording import listing
 from ..registry import rule
 from .words import names, other_lines

@@ -132,7 +132,7 @@ def _boundary(blocker: Blocker) -> Account:
 
 
 def _refused(blocker: Blocker) -> Account:
-    cause = f"XLA says: {blocker.quote}"
+    cause = "XLA gives its reason in the error that a call with jit_compile=True raises"
     if not blocker.ops:
         cause += "\nit names no operation, so the line was not seen"
         fix = advice.AROUND.format(what="the part that XLA refuses")

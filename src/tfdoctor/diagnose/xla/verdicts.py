@@ -47,13 +47,9 @@ def verdicts(recordings: Iterable[Recording]) -> tuple[Verdict, ...]:
             outcome = min((record.outcome for record in records), key=WORST_FIRST.index)
             for record in records:
                 if record.outcome == outcome:
-                    remarks += _remarks(record)
+                    remarks += record.remarks
         rows.append(Verdict(*key, outcome, tuple(dict.fromkeys(remarks))))
     return tuple(sorted(rows, key=lambda row: WORST_FIRST.index(row.outcome)))
-
-
-def _remarks(record: Readiness) -> list[str]:
-    return [f"{remark}: {record.quote}" if record.quote else remark for remark in record.remarks]
 
 
 def _key(record: Readiness | Blocker | Misplaced) -> _Key:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...recording.common import Location
+from ...recording.strings import STAND_IN
 from .. import edits
 from ..case import Case
 from ..edits import HOLE, Edit
@@ -220,6 +221,8 @@ def _copy(code: str, templates: Templates) -> str:
         items = ", ".join(changed.get(index, f"{code}[{index}]") for index in range(max(changed) + 1))
         items += f", *{code}[{max(changed) + 1}:]"
         return f"[{items}]" if first.container == "list" else f"({items})"
+    if any(STAND_IN.search(str(step.key)) for step in groups):
+        raise Refusal(f"the patch would have to spell a key of {code} that your source does not, and that may be data")
     keys = {step: json.dumps(step.key) if isinstance(step.key, str) else repr(step.key) for step in groups}
     entries = (f"{key}: {_copy(f'{code}[{key}]', groups[step])}" for step, key in keys.items())
     return f"{{**{code}, {', '.join(entries)}}}"

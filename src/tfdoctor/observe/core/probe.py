@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ... import failures
+from ...errors import TfdoctorError
 from ...recording.common import Record
 from ...recording.settings import Settings
 from .events import Call, CallBatch, Iteration, Trace
@@ -65,7 +66,6 @@ class Probe:
         self.patches = Patches()
         self.active = True
         self.failure = ""  # the first error's class, and tfdoctor's line
-        self.failure_message = ""
         self.has_news = False  # it has seen something that a killed program should not lose; a save clears it
 
     def install(self) -> None:
@@ -111,7 +111,8 @@ class Probe:
         pass_on_if_programs(error)
         if not self.failure:
             self.failure = failures.describe(error)
-            self.failure_message = str(error)
+            if type(error) is TfdoctorError:  # any other message may hold the program's strings
+                self.failure += f": {error}"
             failures.keep_traceback(error, self.OBSERVES, self.context.folder)
         self.has_news = True
         self.turn_off()

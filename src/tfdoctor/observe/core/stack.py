@@ -75,6 +75,10 @@ class Stacks:
             known = self._is_user[filename] = self._classify(filename)
         return known
 
+    def user_files(self) -> list[str]:
+        """Those that have been met so far."""
+        return [file for file, is_user in self._is_user.copy().items() if is_user and file not in self.rewritten]
+
     def add_rewritten(self, filename: str, rewritten: Rewritten) -> None:
         self.rewritten[filename] = rewritten
         self._is_user[filename] = self.is_user_file(rewritten.code.co_filename)

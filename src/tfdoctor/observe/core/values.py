@@ -8,8 +8,10 @@ import functools
 import itertools
 import types
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from ...recording import strings
 
 MISSING: Any = object()
 LONGEST_TEXT = 40  # characters: enough to recognise a value, and several fit on a line
@@ -20,6 +22,8 @@ PRIMITIVES = (type(None), bool, int, float, complex, str, bytes)
 SEQUENCES = (list, tuple, collections.deque)
 CONTAINERS = (*SEQUENCES, dict, set, frozenset)
 _SLOT_TYPES = (types.MemberDescriptorType, type(vars(collections.namedtuple("Pair", "first"))["first"]))
+
+_StringWriter = Callable[[Any, Any], str]  # takes `str` or `bytes`, and an instance whose own methods must not run
 
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
@@ -153,15 +157,48 @@ def untracked(value: Any) -> Any:
     return value.__wrapped__ if name in ("_DictWrapper", "_TupleWrapper") else value
 
 
-def describe(value: Any, depth: int = 0) -> str:
-    """A short text for any value."""
+def describe(value: Any) -> str:
+    """A short text for any value. Of a string it gives the type and the length, and never the contents."""
+    text = _write(value, _stand_in)
+    if is_a(value, CONTAINERS) and not is_a(value, enum.Enum):
+        return text[0] + shorten(text[1:-1], 2 * LONGEST_TEXT) + text[-1]
+    return text
+
+
+def comparable(value: Any) -> str:
+    """Like the description, but it differs for strings that differ. It is for comparing, and not for a record."""
+    return _write(value, _hashed)
+
+
+def key_text(key: Any) -> str:
+    """A key as code would spell it. It is only for a field that is an `Expression`, whose keys are checked."""
+    return _write(key, _literal)
+
+
+def shorten(text: str, longest: int = LONGEST_TEXT) -> str:
+    return text if len(text) <= longest else text[: longest - 3] + "..."
+
+
+def _stand_in(kind: Any, string: Any) -> str:
+    return strings.stand_in(kind.__name__, kind.__len__(string))
+
+
+def _hashed(kind: Any, string: Any) -> str:
+    return f"<{kind.__name__} {kind.__hash__(string)}>"
+
+
+def _literal(kind: Any, string: Any) -> str:
+    text: str = kind.__repr__(string)
+    return f'"{text[1:-1]}"' if text[0] == "'" and '"' not in text else text
+
+
+def _write(value: Any, write_string: _StringWriter, depth: int = 0) -> str:
     if is_a(value, enum.Enum):
         return shorten(f"{type(value).__name__}.{instance_dict(value).get('_name_')}")
     if is_numpy_scalar(value):
-        return describe(value.item())
+        return _write(value.item(), write_string, depth)
     if is_a(value, (str, bytes)):
-        kind: Any = str if is_a(value, str) else bytes
-        return shorten(repr(kind.__getitem__(value, slice(LONGEST_TEXT))))
+        return write_string(str if is_a(value, str) else bytes, value)
     if is_a(value, float):
         return float.__format__(value, ".6") if float.__abs__(value) < LARGEST_SHOWN_INT else float.__repr__(value)
     if is_a(value, int) and type(value) is not bool:
@@ -171,12 +208,8 @@ def describe(value: Any, depth: int = 0) -> str:
     if is_array(value) or is_named(value, "EagerTensor"):
         return _describe_array(plain_array(value) if is_array(value) else value)
     if is_a(value, CONTAINERS) and depth < 2:
-        return _describe_container(value, depth)
+        return _write_container(value, write_string, depth)
     return f"<{shorten(type(value).__name__)}>"
-
-
-def shorten(text: str, longest: int = LONGEST_TEXT) -> str:
-    return text if len(text) <= longest else text[: longest - 3] + "..."
 
 
 def _describe_array(array: Any) -> str:
@@ -186,17 +219,16 @@ def _describe_array(array: Any) -> str:
     return f"<{array.dtype.name} {list(shape)}>"
 
 
-def _describe_container(container: Any, depth: int) -> str:
+def _write_container(container: Any, write_string: _StringWriter, depth: int) -> str:
     is_dict = is_a(container, dict)
     parts = []
     for key, value in entries(container, MOST_SHOWN_ITEMS):
-        text = describe(value, depth + 1)
-        parts.append(f"{describe(key, depth + 1)}: {text}" if is_dict else text)
+        text = _write(value, write_string, depth + 1)
+        parts.append(f"{_write(key, write_string, depth + 1)}: {text}" if is_dict else text)
     if (length(container) or 0) > len(parts):
         parts.append("...")
-    inside = ", ".join(parts)
     brackets = "()" if is_a(container, tuple) else "[]" if is_a(container, SEQUENCES) else "{}"
-    return brackets[0] + shorten(inside, 2 * LONGEST_TEXT) + brackets[1]
+    return brackets[0] + ", ".join(parts) + brackets[1]
 
 
 def _builtin(container: Any) -> Any:

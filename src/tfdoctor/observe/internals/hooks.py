@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+from ...errors import TfdoctorError
 from ...recording.common import Record, Site
 from ..core.events import Instance, Iteration, Operation, Trace
 from ..core.patching import AnyFunction, hide_this_frame
@@ -252,4 +253,4 @@ def _take_back_stack_room(limits: tuple[int, int] | None) -> None:
 def _require_parameters(function: Any, expected: tuple[str, ...]) -> None:
     found = tuple(inspect.signature(function).parameters)
     if found != expected:
-        raise TypeError(f"this TensorFlow's {function.__name__} takes {found}, which tfdoctor does not know")
+        raise TfdoctorError(f"this TensorFlow's {function.__name__} takes {found}, which tfdoctor does not know")

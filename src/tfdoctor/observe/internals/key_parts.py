@@ -29,6 +29,7 @@ class Part:
     dtype: str = ""
     children: dict[str, Part] = field(default_factory=dict)  # by the text that leads to each: `.name`, `[0]`
     reference: weakref.ref[object] | None = None  # for an object that defines its own equality
+    comparable: str = ""  # for a value; unlike `shown`, it tells two strings of one length apart
 
     @functools.cached_property
     def size(self) -> int:

@@ -7,6 +7,7 @@ import itertools
 import types
 from typing import Any
 
+from ...recording.tracing import KEYS
 from ..core import values
 from ..core.weakmap import WeakIdMap
 from .key_parts import Part
@@ -44,8 +45,8 @@ def _part(key: Any, room: int) -> Part:
         fields = zip(named.attribute_names, named.attributes.components, strict=True)
         return _container(named.type_name, named.type_name, [(f".{field}", part) for field, part in fields], room)
     if name == "Dict":
-        entries = [(f"[{_key_text(label)}]", part) for label, part in key.mapping.items()]
-        return _container("dict", "keys " + values.describe(list(key.mapping)), entries, room)
+        entries = [(f"[{values.key_text(label)}]", part) for label, part in key.mapping.items()]
+        return _container("dict", KEYS + values.key_text(list(key.mapping)), entries, room)
     if name == "CustomNestTraceType":
         return _custom_nest(key, room)
     if name == "VariableSpec" or _is_spec(key):
@@ -62,11 +63,6 @@ def _token(key: Any) -> int:
     if values.is_exactly(key, values.PRIMITIVES) or str(type(key).__module__).startswith("tensorflow"):
         return hash(key)
     return hash(tuple(python_part(field, DEEPEST_FIELD).token for field in _fields(key).values()))
-
-
-def _key_text(label: Any) -> str:
-    text = values.describe(label)
-    return f'"{text[1:-1]}"' if text[0] == text[-1] == "'" and '"' not in text else text
 
 
 def _container(kind: str, shown: str, children: list[tuple[str, Any]], room: int) -> Part:
@@ -112,20 +108,22 @@ def _composite(name: str, fields: dict[str, Any]) -> Part:
 def _nested(field: Any) -> Part:
     if values.is_a(field, (dict, tuple, list)):
         entries = values.entries(field, MOST_CHILDREN)
-        return _composite(type(field).__name__, {f"[{_key_text(key)}]": value for key, value in entries})
+        return _composite(type(field).__name__, {f"[{values.key_text(key)}]": value for key, value in entries})
     return _spec(field) if _is_spec(field) else python_part(field)
 
 
 def python_part(value: Any, depth: int = 0) -> Part:
-    name, shown = type(value).__name__, values.describe(value)
+    name, shown, comparable = type(value).__name__, values.describe(value), values.comparable(value)
     if values.is_a(value, enum.Enum):
         return Part("value", name, shown, shown)
     if values.is_exactly(value, values.PRIMITIVES) or values.is_numpy_scalar(value):
-        return Part("value", name, _value_token(value), shown)
+        return Part("value", name, _value_token(value), shown, comparable=comparable)
     if values.is_exactly(value, (range, frozenset)) and depth == 0:
-        return Part("value", name, hash(value), values.shorten(repr(value)) if type(value) is range else shown)
+        if type(value) is range:
+            shown = comparable = values.shorten(repr(value))
+        return Part("value", name, hash(value), shown, comparable=comparable)
     if depth and values.is_a(value, values.CONTAINERS):
-        return Part("value", name, shown, shown)
+        return Part("value", name, comparable, shown, comparable=comparable)
     return _object_part(value, depth)
 
 

@@ -17,7 +17,7 @@ DEEPEST = 12  # containers within containers; ends a cycle
 def of_structure(structure: Any, depth: int = 0) -> Iterator[Digest]:
     if depth < DEEPEST and isinstance(structure, Mapping):
         for key in sorted(structure, key=str):
-            yield _exact(f"key {values.describe(key)}")
+            yield Digest(f"key {values.describe(key)}", zlib.crc32(ascii(values.key_text(key)).encode()))
             yield from of_structure(structure[key], depth + 1)
     elif depth < DEEPEST and isinstance(structure, list | tuple):
         yield _exact(f"{len(structure)} items")

@@ -96,5 +96,5 @@ def _captured(value: Any, depth: int = 0) -> Part:
         else []
     )
     is_whole = len(items) == len(value) and all(part.detail != "ndarray" for _, part in items)
-    token = tuple((values.describe(key), part.token) for key, part in items) if is_whole else object()
+    token = tuple((values.comparable(key), part.token) for key, part in items) if is_whole else object()
     return Part("structure", type(value).__name__, token)

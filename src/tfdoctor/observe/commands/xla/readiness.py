@@ -65,8 +65,8 @@ class TrialCompile:
         if self.answer.trouble:
             return verdict("undecided", (self.answer.trouble,))
         if self.answer.error:
-            reason = "a trial compile failed for a reason that tfdoctor cannot place"
-            return verdict("undecided", (reason,), errors.quote(self.answer.error))
+            reason = "a trial compile failed for a reason that tfdoctor cannot place; jit_compile=True will show it"
+            return verdict("undecided", (reason,))
         if any(isinstance(item, Blocker) for item in self.facts):
             return verdict("undecided", ("it compiles, but gives wrong results if its TensorArray ever has to grow",))
         return verdict("ready", tuple(self.remarks))
@@ -84,7 +84,7 @@ class TrialCompile:
         if any(jit_rewrites.is_artefact(node, self.scope) for node in involved if node):
             return [], Answer(trouble="TensorFlow traces part of it differently under XLA, so only trying will tell")
         if not found and self.is_faithful:
-            found = [GraphObstacle("refused", involved[0], quote=errors.quote(error))]
+            found = [GraphObstacle("refused", involved[0])]
         found = without_consequences(found, (item for item in self.facts if isinstance(item, Blocker)))
         return to_blockers(found, self.origins, self.function, self.site, "uncompiled"), Answer(error)
 

@@ -15,7 +15,6 @@ import sys
 from typing import Any
 
 LONGEST_COMPILE = 300  # seconds; large models take a minute or two
-LONGEST_REASON = 150  # characters
 DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 
 
@@ -32,8 +31,7 @@ def main() -> None:
         try:
             answer = {"error": compile_job(tf, job, libraries[job["library"]], f"examined_{number}")}
         except Exception as error:
-            reason = str(error).strip().partition("\n")[0][:LONGEST_REASON]
-            answer = {"trouble": f"it could not be copied for a trial compile ({reason})"}
+            answer = {"trouble": f"copying it for a trial compile raised {type(error).__name__}"}
         print(json.dumps(answer), file=answers, flush=True)
     os._exit(0)  # tearing TensorFlow down takes a second
 

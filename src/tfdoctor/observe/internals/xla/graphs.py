@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....recording.tracing import Function
+from ...core import values
 from .nodes import DATASET_LOOPS, Node, Shape, Subgraph, Value
 
 MUST_COMPILE = "_XlaMustCompile"
@@ -64,7 +65,9 @@ def argument_names(concrete: Any) -> list[str]:
     paths = [path[2:] for path, leaf in leaves if hasattr(leaf, "dtype") and hasattr(leaf, "is_compatible_with")]
     if len(paths) != len(names):
         return names
-    return [name + "".join(f"[{key!r}]" for key in path) for name, path in zip(names, paths, strict=True)]
+    return [
+        name + "".join(f"[{values.key_text(key)}]" for key in path) for name, path in zip(names, paths, strict=True)
+    ]
 
 
 def flat_inputs(concrete: Any, arguments: Any) -> list[Any]:

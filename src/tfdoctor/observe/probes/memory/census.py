@@ -212,7 +212,7 @@ class Census:
                     if type(key) is str and self._is_worth_a_visit(value):
                         members.setdefault(key, []).append(value)
             for key, objects in members.items():
-                yield place.child(f'{place.expression}["{values.shorten(key)}"]', place.name, objects, place.owner)
+                yield place.child(f"{place.expression}[{values.key_text(key)}]", place.name, objects, place.owner)
             return
         sample = [item for container in place.objects for item in _ends(container, kind)]
         by_kind: dict[Kind, list[Any]] = {}

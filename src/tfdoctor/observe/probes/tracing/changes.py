@@ -6,6 +6,7 @@ import math
 import sys
 from typing import Any
 
+from ....recording import strings
 from ....recording.tracing import ArgumentChange
 from ...core.events import Trace
 from ...internals import graphs
@@ -29,8 +30,8 @@ class ChangeTally:
         self._uneven = False
         self._same_variables = True
         self._text_in_graph = False
-        self._first: list[str] = []
-        self._last = ""
+        self._first: dict[int, str] = {}  # samples by their ids
+        self._last: dict[int, str] = {}  # one at most
         self._shape: Shape = difference.new.shape
         self._tensor = difference.new.detail, difference.new.dtype
         self._constants: list[tuple[str, float]] = []  # of the latest graph
@@ -52,7 +53,7 @@ class ChangeTally:
             if part.detail != "NoneType" and (part.kind != "tensor" or not self._detail):
                 self._detail = part.detail
             self._shape = common_shape(self._shape, part.shape)
-            self._sample(self._show(part), is_new=part is difference.new)
+            self._sample(part, is_new=part is difference.new)
 
     def follow_into_graph(self, difference: Difference, trace: Trace) -> None:
         """Finds the constant that changed along with a number, since the advice must name its dtype."""
@@ -73,12 +74,13 @@ class ChangeTally:
     def record(self) -> ArgumentChange:
         kind, dtype = self._tensor
         has_spec = self._change == "shape" and self._shape is not None and kind in _SPECS
+        samples = {**self._first, **self._last}
         return ArgumentChange(
             path=self._path,
             change=self._change,
             count=self._count,
             detail=self._detail,
-            samples=(*self._first, *([self._last] if self._last else [])),
+            samples=tuple(samples.values()),
             equal=self._equal,
             holder=self._holder,
             uneven=self._uneven,
@@ -88,15 +90,18 @@ class ChangeTally:
             indexes=self._indexes,
             becomes=self._becomes,
             computed=self._computed,
+            sample_ids=tuple(samples),
         )
 
-    def _sample(self, text: str, is_new: bool) -> None:
-        if text in self._first:
+    def _sample(self, part: Part, is_new: bool) -> None:
+        text = self._show(part)
+        sample_id = strings.id_of(part.comparable or text)
+        if sample_id in self._first:
             return
         if len(self._first) < (DTYPE_SAMPLES if self._change == "dtype" else FIRST_SAMPLES):
-            self._first.append(text)
+            self._first[sample_id] = text
         elif is_new:
-            self._last = text
+            self._last = {sample_id: text}
 
     def _show(self, part: Part) -> str:
         if self._change == "dtype":

@@ -82,7 +82,7 @@ def _parts(member: Member) -> Iterator[tuple[str, str, Any]]:
     value = member.value
     if values.is_a(value, (*values.SEQUENCES, dict, set)):
         for key, part in values.entries(value, MOST_ITEMS):
-            yield f'["{key}"]' if type(key) is str else f"[{values.describe(key)}]", "", part
+            yield f"[{values.key_text(key)}]", "", part
     elif _is_entered(member):
         state = values.instance_dict(value)
         own = [name for name in state if type(name) is str and name not in (*layers.REGISTERS, *_NOT_PARTS)]

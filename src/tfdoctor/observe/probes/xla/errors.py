@@ -9,8 +9,6 @@ from ...internals.xla.nodes import CONDITIONS, LOOPS, Node, Subgraph, is_static,
 from . import flow, shapes
 from .obstacles import GraphObstacle
 
-LONGEST_QUOTE = 200  # characters of XLA's own words
-
 FROM_XLA = re.compile(r"XLA|tf2xla|Trying to access resource")
 CALLING_DEVICE = re.compile(r"Trying to access resource.* from device (\S+)", re.DOTALL)
 
@@ -24,7 +22,7 @@ _LOOP_SHAPES = re.compile(
 )
 _BRANCH_SHAPES = re.compile(r"(shapes?|types?) of .*branch.* (do not|don't) match|branch.*(same|match).* shape")
 _DYNAMIC_DIMENSION = re.compile(r"dynamic[ _](dimension|padder)", re.IGNORECASE)
-_REFUSAL = re.compile(r"[^\n]*(?:[Uu]nimplemented|UNIMPLEMENTED|not implemented|[Nn]ot supported|[Uu]nsupported)[^\n]*")
+_REFUSAL = re.compile(r"[Uu]nimplemented|UNIMPLEMENTED|not implemented|[Nn]ot supported|[Uu]nsupported")
 
 
 def named_node(message: str, nodes: Sequence[Node]) -> Node | None:
@@ -73,14 +71,9 @@ def explain(message: str, scope: Subgraph, nodes: Sequence[Node]) -> list[GraphO
     if _DYNAMIC_DIMENSION.search(message):
         upstream = list(flow.ancestors(node.inputs, scope, lambda _: False)) if node else nodes
         return [GraphObstacle("data-size", _first(upstream, *shapes.SIZED_BY_DATA) or node, node)]
-    if match := _REFUSAL.search(_own_words(message)):
-        return [GraphObstacle("refused", node, quote=match[0].strip()[:LONGEST_QUOTE])]
+    if _REFUSAL.search(_own_words(message)):
+        return [GraphObstacle("refused", node)]
     return []
-
-
-def quote(message: str) -> str:
-    """The line of the error that says what is wrong."""
-    return next(iter(_own_words(message).splitlines()), "")[:LONGEST_QUOTE]
 
 
 def _own_words(message: str) -> str:

@@ -19,7 +19,6 @@ class GraphObstacle:
     surfaced: Node | None = None
     detail: str = ""
     certain: bool = True
-    quote: str | None = None
 
 
 def without_consequences(
@@ -48,6 +47,6 @@ def to_blockers(
             elsewhere = None if surfaced == origin.location else surfaced
             detail = origins.hidden_loop(item.cause) if item.obstacle == "unbounded-loop" else item.detail
             blockers[key] = Blocker(
-                function, site, standing, item.obstacle, origin, ops, detail, elsewhere, item.certain, item.quote
+                function, site, standing, item.obstacle, origin, ops, detail, elsewhere, item.certain
             )
     return list(blockers.values())

@@ -1,6 +1,7 @@
 """What is taken out of records, by default and with `--no-values`."""
 
 import dataclasses
+import linecache
 import typing
 from pathlib import Path
 
@@ -161,3 +162,9 @@ def test_a_stored_recording_gives_the_same_findings_without_its_strings(path):
         for version in (stored, redacted(stored))
     )
     assert before == after
+
+
+def test_a_notebooks_cell_spells_keys_too(monkeypatch):
+    cell = line(3)
+    monkeypatch.setitem(linecache.cache, cell.file, (0, None, ['x = batch["image"]\n'], cell.file))
+    assert default_expression('batch["image"]') == 'batch["image"]'

@@ -35,7 +35,7 @@ def run_observed(
 
     With `trials` it is a trial. Otherwise it is never ended, and `on_slow_death` is called if it outlasts a Ctrl-C.
     """
-    shown = command[:1] if settings.no_values else command  # a report names the program if it started no Python
+    shown = command[:1]  # a report names the program if it started no Python
     manifest = runs.Manifest(socket.gethostname(), tuple(shown), time.time())
     manifest = _save(folder, manifest)
     environment = observing_environment(os.environ, folder, dataclasses.replace(settings, is_trial=bool(trials)))

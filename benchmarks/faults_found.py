@@ -110,7 +110,7 @@ def main() -> None:
         family = [trial for trial in trials if trial.case.rule.startswith(prefixes)]
         if family:
             rows.append(row(title, family))
-    headings = ["Family", "Cases", "Trials", "Faults found", "False alarms", "Failed runs"]
+    headings = ["Family", "Cases", "Tries", "Faults found", "False alarms", "Failed runs"]
     labelled_cases.print_table(headings, [*rows, row("All", trials)])
 
 

@@ -25,6 +25,7 @@ for write in (
     lambda: tf.summary.create_file_writer(url),
     lambda: tf.io.write_file(tf.constant(url), "text"),
     tf.function(lambda: tf.io.write_file(url, "text")),
+    lambda: tf.function(lambda name: tf.io.write_file(name + ".png", "text"))(tf.constant(url)),
     lambda: tf.io.TFRecordWriter(url),
     lambda: tf.io.gfile.GFile(url, "w").write("text"),
     lambda: tf.io.gfile.copy(__file__, url),
@@ -36,11 +37,9 @@ for write in (
 ):
     try:
         write()
-    except tf.errors.OpError:
-        print("tried")
     except Exception as error:
-        print("refused" if "tfdoctor refused" in str(error) else repr(error))
-tf.io.write_file("ram://memory/file", "text")
+        print("refused" if "tfdoctor refused" in str(error) else "tried")
+tf.function(lambda name: tf.io.write_file(name, "text"))(tf.constant("ram://memory/file"))
 checkpoint.save(url)
 """
 
@@ -157,8 +156,8 @@ def test_a_local_server_can_be_reached(machine):
 def test_a_url_is_refused_and_named_without_its_password(machine):
     machine.write("train.py", TO_A_BUCKET)
     done = machine.trial("--allow-writes", "madeup://allowed/", "--no-live", "train.py")
-    assert done.stdout.split() == ["refused"] * 11 + ["tried"] * 2, done.stderr
-    own_words = done.stderr[done.stderr.index("\ntfdoctor: ", done.stderr.index("Traceback")) :]
+    assert done.stdout.split() == ["refused"] * 12 + ["tried"] * 2, done.stderr
+    own_words = done.stderr[done.stderr.index("\ntfdoctor: ", done.stderr.rindex("Traceback")) :]
     assert done.returncode == 2 and "--allow-writes madeup://bucket" in own_words
     assert "madeUpSecret" not in own_words and "the program failed" not in own_words
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...recording.trials import WriteKind
-from ..core.patching import Patches
+from ..core.patching import AnyFunction, Patches
 
 
 class _Writer(NamedTuple):
@@ -31,8 +31,6 @@ _WRITERS = (
     _Writer(_FILES, "RenameFile", 0, "", "move"),
     _Writer(_FILES, "RenameFile", 1, "", "replace"),
     _Writer("python.lib.io.tf_record", "TFRecordWriter.__init__", 1, "path", "overwrite"),
-    _Writer("io", "write_file", 0, "filename", "overwrite"),
-    _Writer("python.ops.gen_io_ops", "write_file", 0, "filename", "overwrite"),
     _Writer("python.ops.gen_io_ops", "save_v2", 0, "prefix", "replace", ".index"),
     _Writer("python.checkpoint.checkpoint", "TrackableSaver.save", 1, "file_prefix", "replace", ".index"),
     _Writer("python.training.saver", "Saver.save", 2, "save_path", "replace", ".index"),
@@ -46,7 +44,8 @@ _WRITERS = (
 
 
 def before_write(patches: Patches, listener: Callable[[WriteKind, str], None]) -> None:
-    """What `listener` raises reaches the program. A path that a graph computes as it runs is not seen."""
+    """What `listener` raises reaches the program."""
+    import tensorflow as tf
 
     def hook(writer: _Writer) -> None:
         def on_call(*args: Any, **kwargs: Any) -> None:
@@ -61,6 +60,22 @@ def before_write(patches: Patches, listener: Callable[[WriteKind, str], None]) -
     def on_open(path: Any, mode: Any) -> None:
         listener("append" if "a" in os.fsdecode(mode) else "overwrite", os.fsdecode(path))
 
+    def checked(path: Any) -> Any:
+        listener("overwrite", os.fsdecode(path))
+        return path
+
+    def checking(original: AnyFunction) -> AnyFunction:
+        def write_file(filename: Any, *args: Any, **kwargs: Any) -> Any:
+            if known := _text_of(filename):
+                checked(known)
+            elif tf.is_tensor(filename):  # a graph computes the name as it runs, as one for each example may be
+                filename = tf.reshape(tf.numpy_function(checked, [filename], tf.string), [])
+            return original(filename, *args, **kwargs)
+
+        return write_file
+
+    patches.wrap(tf.io, "write_file", checking)
+    patches.wrap(tf.compat.v1.io, "write_file", checking)
     patches.before(importlib.import_module(f"tensorflow.{_FILES}"), "WritableFile", on_open)
     for writer in _WRITERS:
         hook(writer)

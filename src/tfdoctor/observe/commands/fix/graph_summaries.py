@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ....recording import strings
 from ....recording.evidence import ArgumentKey, LineSummary
 from ...core.events import Trace
 from ...internals import results
@@ -75,4 +76,6 @@ def _add_constant(sums: _Checksums, op: Any) -> None:
 
 
 def _add(checksum: int, value: object) -> int:
-    return zlib.crc32(value if isinstance(value, bytes) else ascii(value).encode(), checksum)
+    """With this process's salt, since a short string could be guessed from its plain checksum."""
+    plain = zlib.crc32(value if isinstance(value, bytes) else ascii(value).encode())
+    return strings.id_of(f"{checksum} {plain}")

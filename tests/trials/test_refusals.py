@@ -58,10 +58,12 @@ def test_a_write_by_absolute_path_is_named_and_is_not_the_programs_failure(machi
 
 @pytest.mark.parametrize("machine", ["mirror"], indirect=True)
 def test_the_kernel_names_what_another_program_writes(machine):
-    machine.write("train.sh", f"echo new > {machine.disk}/model.bin")
+    machine.write("train.sh", f"echo new > {machine.disk}/events.$$")
     done = machine.trial("sh", "train.sh")
-    assert done.returncode == 2 and f"--allow-writes {machine.disk}/model.bin" in done.stderr
+    assert done.returncode == 2 and f"write {machine.disk}/events." in done.stderr
     assert not list(machine.disk.iterdir())
+    advice = done.stderr.split()[-2:]
+    assert machine.trial(*advice, "sh", "train.sh").returncode == 0 and len(list(machine.disk.iterdir())) == 1
 
 
 @pytest.mark.parametrize("machine", ["view", "view-nobody", *MIRRORS], indirect=True)

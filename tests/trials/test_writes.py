@@ -90,7 +90,7 @@ def test_the_program_reads_back_what_it_wrote_and_that_is_kept_apart(machine):
     assert machine.kept(machine.project / "results.csv").read_text() == "mark1"
     assert machine.kept(machine.disk / "checkpoints/notes.txt").read_text() == "mark1"
     assert not machine.kept(machine.project / "places.txt").exists()
-    assert "kept apart from yours in .tfdoctor/run-" in done.stderr
+    assert "kept apart from yours in .tfdoctor/run-" in done.stderr and "that it deleted" in done.stderr
     assert not list(machine.project.glob(".tfdoctor/*/trial")) and not list(machine.top.glob("tmp/*"))
 
 

@@ -193,7 +193,11 @@ class Trial:
         self._family.end()
         self._answering.stop()
         outcome = Outcome(
-            kept, refused=self.fence.refused, killed=self.killed, may_hide_refusals=self._trials.has_landlock
+            kept,
+            refused=self.fence.refused,
+            killed=self.killed,
+            is_mirrored=not self._trials.has_view,
+            may_hide_refusals=self._trials.has_landlock,
         )
         try:
             outcome.keep(self._place.changes(), self._trials.allowed)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ...wording import count, listing
 from . import paths
+from .fence import is_url
 
 KEPT = "files"  # a folder in the run's folder, with each file under its full path
 _NOT_THE_PROGRAMS = ("__pycache__", "__autograph_generated_file")
@@ -24,6 +25,7 @@ class Outcome:
     written: Written = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)  # each path, with the reason if there is a particular one
     killed: set[int] = field(default_factory=set)  # the ids of the processes that tfdoctor ended
+    is_mirrored: bool = False
     may_hide_refusals: bool = False  # the kernel refuses some writes without telling the launcher
 
     def keep(self, changes: Iterable[tuple[str, str | None]], allowed: Sequence[str]) -> None:
@@ -46,11 +48,16 @@ class Outcome:
     def whereabouts(self) -> str:
         """Empty if it wrote nothing."""
         files = [file for file in self.written.values() if file]
-        if not files:
-            return ""
-        folder = Path(os.path.commonpath([file.parent for file in files]))
-        shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
-        return f"the trial wrote {count(len(files), 'file')}, kept apart from yours in {shown}"
+        sentences = []
+        if files:
+            folder = Path(os.path.commonpath([file.parent for file in files]))
+            shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+            sentences.append(f"the trial wrote {count(len(files), 'file')}, kept apart from yours in {shown}")
+        if deleted := len(self.written) - len(files):
+            sentences.append(
+                f"you still have the {count(deleted, 'file or folder', 'files or folders')} that it deleted"
+            )
+        return "; ".join(sentences)
 
     def refusal(self) -> str:
         """Empty if nothing was refused. It is for the terminal alone, since a path may come from the command line."""
@@ -58,10 +65,19 @@ class Outcome:
             return ""
         latest_first = list(reversed(self.refused.items()))  # if the program failed, the last one is the likely cause
         named = [f"{path} ({reason})" if reason else path for path, reason in latest_first]
-        option = shlex.join(["--allow-writes", latest_first[0][0]])
-        return (
-            f"refused to let the trial write {listing(named)}. To let it through, add {option}, or name a folder above."
-        )
+        latest, reason = latest_first[0]
+        option = shlex.join(["--allow-writes", self._lasting_name(latest)])
+        advice = f"To let the program really change and delete what is there, add {option}"
+        if self.is_mirrored and not reason and not is_url(latest):
+            advice = f"A path that is relative, or given to the program as an argument, would be diverted. {advice}"
+        return f"refused to let the trial write {listing(named)}. {advice}"
+
+    def _lasting_name(self, path: str) -> str:
+        """A new file is often named by the time or the step, so the next trial needs its folder."""
+        folder = os.path.dirname(path)
+        has_neighbours = any(other != path and paths.is_within(other, [folder]) for other in self.refused)
+        is_too_wide = folder.count("/") < 2 or folder == os.path.expanduser("~")  # such as /tmp
+        return path if is_too_wide or (os.path.lexists(path) and not has_neighbours) else folder
 
     def doubt(self) -> str:
         """What to add where the program failed, and no refusal is known."""

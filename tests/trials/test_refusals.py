@@ -1,5 +1,6 @@
 """What a trial cannot divert is refused and named, and can be allowed."""
 
+import errno
 import os
 import socket
 import sys
@@ -8,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from tfdoctor.launch.trial import mirror
 from tfdoctor.launch.trial.place import LARGEST_COPY
 
 MIRRORS = ["mirror", "landlock", "hooks"]
@@ -19,13 +19,18 @@ import tensorflow as tf
 
 url = "madeup://key:madeUpSecret@bucket/run"
 checkpoint = tf.train.Checkpoint(weight=tf.Variable(1.0))
+
+@tf.function
+def write_in_graph(name):
+    tf.io.write_file(name + ".png", "text")
+
 for write in (
     lambda: checkpoint.write(url),
     lambda: tf.saved_model.save(checkpoint, url),
     lambda: tf.summary.create_file_writer(url),
     lambda: tf.io.write_file(tf.constant(url), "text"),
     tf.function(lambda: tf.io.write_file(url, "text")),
-    lambda: tf.function(lambda name: tf.io.write_file(name + ".png", "text"))(tf.constant(url)),
+    lambda: write_in_graph(tf.constant(url)),
     lambda: tf.io.TFRecordWriter(url),
     lambda: tf.io.gfile.GFile(url, "w").write("text"),
     lambda: tf.io.gfile.copy(__file__, url),
@@ -39,7 +44,7 @@ for write in (
         write()
     except Exception as error:
         print("refused" if "tfdoctor refused" in str(error) else "tried")
-tf.function(lambda name: tf.io.write_file(name, "text"))(tf.constant("ram://memory/file"))
+write_in_graph(tf.constant("ram://memory/file"))
 checkpoint.save(url)
 """
 
@@ -129,18 +134,29 @@ except OSError:
     assert machine.kept(data).read_text() == "new" and data.stat().st_size == LARGEST_COPY + 1
 
 
-@pytest.mark.parametrize("machine", ["mirror"], indirect=True)
-@pytest.mark.parametrize("action", ["pass", "open('data/index.txt', 'w')", "shutil.rmtree('data'); os.mkdir('data')"])
-def test_a_folder_of_many_files_is_seen_whole(machine, action):
-    many = mirror.MOST_OPENED_ENTRIES + 1
-    first = machine.write("data/cats/0", "")
-    for number in range(1, many):
-        os.link(first, first.with_name(str(number)))
-    counting = "print(sum(name.isdigit() for _, _, names in os.walk('data') for name in names))"
-    machine.write("train.py", f"import os, shutil\n{action}\n{counting}")
-    done = machine.trial("train.py")
-    assert done.stdout == f"{0 if 'rmtree' in action else many}\n", done.stderr
-    assert len(os.listdir(first.parent)) == many
+@pytest.mark.parametrize("machine", ["view", "mirror", "hooks"], indirect=True)
+def test_no_move_is_half_real(machine):
+    source = """
+import os, shutil
+open("new.tmp", "w").close()
+for attempt in (
+    lambda: os.rename("out", "out.old"),
+    lambda: os.rename("out/model", "model.bak"),
+    lambda: os.replace("new.tmp", "out/model"),
+    lambda: os.rename("log", "log.1"),
+    lambda: os.replace("new.tmp", "log"),
+):
+    try:
+        attempt()
+    except OSError as error:
+        print(error.errno)
+"""
+    for name, content in {"train.py": source, "out/model": "trained", "log": "old"}.items():
+        machine.write(name, content)
+    before = machine.files()
+    done = machine.trial("--allow-writes", "out", "--allow-writes", "log", "train.py")
+    assert done.stdout.split() == [str(errno.EROFS)] * 5 and machine.files() == before
+    assert done.stderr.endswith(f"--allow-writes {machine.project}\n")
 
 
 @pytest.mark.parametrize("machine", ["view", "mirror"], indirect=True)

@@ -13,6 +13,8 @@ SOCKET_VARIABLE = "TFDOCTOR_TRIAL"
 ROOT_VARIABLE = "TFDOCTOR_TRIAL_ROOT"
 # Set if the kernel does not tell the launcher of writes, so that each process must.
 ASKING_VARIABLE = "TFDOCTOR_TRIAL_ASKS"
+# The target of a link that the mirror has in place of a real entry starts so. The kernel ignores it.
+BORROWED = "/."
 
 # | Kind      | The program is about to                                                       |
 # | --------- | ----------------------------------------------------------------------------- |

@@ -141,7 +141,13 @@ class Trial:
         if self._trials.has_view:
             return View(folder, os.getcwd(), passed)
         project = self._private if is_probe else os.getcwd()  # a probe needs no files
-        return Mirror(folder, project, passed, os.path.join(self._private, "tmp"))
+        return Mirror(
+            folder,
+            project,
+            passed,
+            os.path.join(self._private, "tmp"),
+            copies_small_files=not self._trials.hears_kernel,
+        )
 
     def _scratch_folders(self) -> list[str]:
         if self._trials.has_landlock:  # it could allow only the whole of a folder

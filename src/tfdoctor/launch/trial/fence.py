@@ -8,6 +8,7 @@ import re
 import stat
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from . import paths
 from .place import NotDiverted, Place, Write
@@ -24,6 +25,13 @@ def is_url(text: str) -> bool:
     return bool(_URL.match(text))
 
 
+class _Source(NamedTuple):
+    """The first half of a move, until the second has been asked about."""
+
+    real: str | None  # None if it is diverted
+    path: str
+
+
 class Fence:
     def __init__(self, place: Place, passed: Sequence[str], scratch: Sequence[str]) -> None:
         """Writes at `passed` are real. In a `scratch` folder, the trial may add names and change what it has added."""
@@ -32,7 +40,7 @@ class Fence:
         self._place = place
         self._passed = passed
         self._scratch = scratch
-        self._moving = ""  # a folder of those, between the two halves of its renaming
+        self._source: _Source | None = None
 
     def answer(self, write: Write) -> int:
         """The errno that the program gets, or `GO_ON`."""
@@ -54,6 +62,7 @@ class Fence:
         return REFUSED
 
     def _answer_for_file(self, write: Write) -> int:
+        source, self._source = self._source, None
         folders = PurePath(write.path).parts
         # Python does without its bytecode cache, so a refusal of that is no news, and a library's is not worth keeping.
         is_bytecode = "__pycache__" in folders
@@ -69,12 +78,22 @@ class Fence:
             return GO_ON if self._is_kernels(write.path) or write.kind == "enter" else errno.ENOENT
 
         real = self._place.divert(write)
-        if real is None or self._is_harmless(write, real) or paths.is_within(real, self._passed):
+        if write.kind == "move":
+            self._source = _Source(real, write.path)
+        elif source and write.kind == "replace" and self._is_passed(source.real) != self._is_passed(real):
+            # Half of the move would be real. A backup would then be lost, and the file that replaces it kept.
+            diverted = source.path if self._is_passed(real) else write.path
+            folder = os.path.dirname(os.path.normpath(diverted.removeprefix(self._place.root)))
+            return self.refuse(folder, "a file is moved between this folder and an allowed path")
+        if real is None or self._is_harmless(write, real) or self._is_passed(real):
             return GO_ON
         if self._is_trials_own(real):
-            self._note_own(write, real)
+            self._note_own(real, source.real if source and write.kind == "replace" else None)
             return GO_ON
         return REFUSED if is_bytecode else self.refuse(real)
+
+    def _is_passed(self, real: str | None) -> bool:
+        return real is not None and paths.is_within(real, self._passed)
 
     def _is_kernels(self, path: str) -> bool:
         is_device = paths.is_within(path, ["/dev"]) and not paths.is_within(path, [paths.SHARED_MEMORY])
@@ -90,12 +109,11 @@ class Fence:
         folder = os.path.dirname(real)
         return real in self.added or ((folder in self._scratch or folder in self.added) and not os.path.lexists(real))
 
-    def _note_own(self, write: Write, real: str) -> None:
-        if write.kind == "replace" and self._moving:
-            moved = [path for path in self.added if paths.is_within(path, [self._moving])]
-            self.added.update(real + path.removeprefix(self._moving) for path in moved)
-        self._moving = real if write.kind == "move" and os.path.isdir(real) else ""
+    def _note_own(self, real: str, moved_from: str | None) -> None:
         self.added.add(real)
+        if moved_from and os.path.isdir(moved_from):
+            moved = [path for path in self.added if paths.is_within(path, [moved_from])]
+            self.added.update(real + path.removeprefix(moved_from) for path in moved)
 
 
 def _is_pipe(path: str) -> bool:

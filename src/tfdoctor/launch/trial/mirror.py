@@ -5,14 +5,13 @@ a folder is to put a real one in place of its link, whose entries are borrowed i
 on its way are opened, and a borrowed file is replaced by a copy. So the write lands in the mirror, and only what the
 program changes is ever copied. The user's own links are made anew, and lead to the mirror's side of their target.
 
-Python treats links specially: `os.walk` does not enter them, and `resolve` leaves the mirror through them. So the
-project is opened beforehand and its small files are copied, as far as that is quick.
+Within Python the links are hidden (`observe/commands/trial/borrowed.py`). Other programs see them, so the project's
+folders are opened beforehand, as far as that is quick.
 """
 
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import shutil
 import socket
@@ -20,32 +19,38 @@ import stat
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 
+from ...recording import runs
+from ...recording.trials import BORROWED
 from . import libc, paths
-from .place import LARGEST_COPY, NotDiverted, Place, Write
+from .place import LARGEST_COPY, NotDiverted, Place, Write, not_in_allowed_folder
 
-# The target of a borrowed entry starts so. The kernel ignores it, and it tells ours from the program's own links.
-BORROWED = "/."
 # What is done beforehand takes about half a second at these limits.
 MOST_OPENED_ENTRIES = 10_000
 MOST_COPIED_FILES = 1000
 MOST_COPIED_BYTES = 2**26
 SMALL_FILE = 2**20  # bytes; logs, settings and tables of results, and not data or weights
 
+OUTPUT_FOLDER = runs.DEFAULT_OUTPUT.name
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 _NOT_MOVED = (*paths.KERNEL_FOLDERS, "/dev", "/run")  # these hold devices, and sockets whose paths must stay short
 
 
 class Mirror(Place):
-    def __init__(self, folder: str, project: str, passed: Sequence[str], temporary_link: str) -> None:
-        """`passed` are the paths at which writes stay real. `temporary_link` is a short path that is not yet taken."""
+    def __init__(
+        self, folder: str, project: str, passed: Sequence[str], temporary_link: str, copies_small_files: bool
+    ) -> None:
+        """`passed` are the paths at which writes stay real. `temporary_link` is a short path that is not yet taken.
+
+        Copy small files where other programs' writes are not heard of, and so cannot be prepared for.
+        """
         self.root = folder
         self._project = project
         self._passed = [*paths.KERNEL_FOLDERS, *passed]
         self._temporary_link = temporary_link
         self._placed: dict[str, tuple[int, int, int] | None] = {}  # borrowed files, and copies with their state
-        self._copied_files = 0
-        self._copied_bytes = 0
+        self._copies_left = MOST_COPIED_FILES if copies_small_files else 0
+        self._bytes_left = MOST_COPIED_BYTES
 
         os.mkdir(folder)
         self._fill(folder, "/", folder)
@@ -53,13 +58,15 @@ class Mirror(Place):
         self._open_lineage(temporary)
         os.symlink(self.root + temporary, temporary_link)
         if self._open_lineage(project):
-            self._open_below(self.root + project, MOST_OPENED_ENTRIES, copies=True)
-            self._open_linked_folders()
+            self._open_below(self.root + project, MOST_OPENED_ENTRIES)
 
     def command(self, words: Sequence[str]) -> list[str]:
         """An absolute path among the arguments leads into the mirror too. The interpreter stays where it is."""
         moved = [words[0]]
         for word in words[1:]:
+            if word.endswith(".py") and os.path.isfile(word):  # it may lie outside the project
+                self.divert(Write("change", self.root + os.path.realpath(word)))
+                self._note_copy(self.root + os.path.realpath(word))
             name, equals, value = word.partition("=")
             moved.append(name + equals + self._moved(value) if equals and "/" not in name else self._moved(word))
         return moved
@@ -74,10 +81,11 @@ class Mirror(Place):
         return {**moved, "PWD": self.root + self._project, "TMPDIR": self._temporary_link}
 
     def _may_be_output(self, name: str, value: str) -> bool:
-        """Such as HOME or OUTPUT_DIR, and not a list of folders to search, a program or a socket."""
+        """Such as HOME or LOG_FILE, and not a list of folders to search, a program or a socket."""
         if name.startswith("TFDOCTOR_") or name == "PATH" or os.pathsep in value:
             return False
-        return os.path.isdir(value) or not os.path.lexists(value)
+        is_plain_file = os.path.isfile(value) and not os.access(value, os.X_OK)
+        return is_plain_file or os.path.isdir(value) or not os.path.lexists(value)
 
     def _moved_if_in_project(self, path: str) -> str:
         is_source = paths.is_within(path, [self._project]) and not os.path.islink(self.root + path)
@@ -98,15 +106,12 @@ class Mirror(Place):
         return write.path
 
     def divert(self, write: Write) -> str | None:
-        opened = []
-
         def read_link(path: str, is_last: bool) -> str | None:
             original = self._borrowed(path)
             if original is None or paths.is_within(original, self._passed):
                 return paths.link_target(path)
             if os.path.isdir(original):
                 self._open(path, original)
-                opened.append(path)
             elif is_last and os.path.isfile(original):
                 self._copy_for(write, path, original)
             elif os.path.lexists(original):
@@ -116,11 +121,8 @@ class Mirror(Place):
             return None
 
         path = paths.resolve(write.path, write.follows_link, read_link)
-        for folder in opened:
-            if paths.is_within(folder, [self.root + self._project]):
-                self._open_below(folder, math.inf)
-            elif folder in (path, os.path.dirname(path)):
-                self._open_below(folder, MOST_OPENED_ENTRIES)
+        if write.changes_name and (original := self._borrowed(path)) and original in self._passed:
+            raise not_in_allowed_folder(original)
         return None if paths.is_within(path, [self.root]) else path
 
     def changes(self) -> Iterator[tuple[str, str | None]]:
@@ -167,11 +169,14 @@ class Mirror(Place):
         return True
 
     def _open(self, path: str, original: str) -> None:
+        """Folders keep their times, by which a program may choose the latest run to resume."""
         filled = tempfile.mkdtemp(dir=os.path.dirname(self.root))
         try:
             self._fill(filled, original, path)
             os.chmod(filled, stat.S_IMODE(os.stat(original).st_mode) | stat.S_IRWXU)
-            _put_in_place_of_link(filled, path)
+            _set_times(filled, os.stat(original))
+            with _keeping_times(os.path.dirname(path)):
+                _put_in_place_of_link(filled, path)
         except OSError:
             paths.remove_tree(filled)
             raise
@@ -179,6 +184,9 @@ class Mirror(Place):
     def _fill(self, folder: str, original: str, final_path: str) -> None:
         with contextlib.suppress(PermissionError), os.scandir(original) as entries:
             for entry in entries:
+                # The mirror itself lies in there, and a program that copies its own folder would copy it too.
+                if entry.name == OUTPUT_FOLDER or entry.path == os.path.dirname(self.root):
+                    continue
                 link = os.path.join(folder, entry.name)
                 state = None
                 if entry.is_symlink():
@@ -189,43 +197,37 @@ class Mirror(Place):
                     os.symlink(BORROWED + entry.path, link)
                 self._placed[os.path.join(final_path, entry.name)] = state
 
-    def _open_below(self, folder: str, most_entries: float, copies: bool = False) -> float:
-        """Opens the subfolders that fit within `most_entries`, each as a whole. Returns how many entries are left.
-
-        A folder that is too large stays borrowed at its top, since `os.walk` does enter the link that it starts at.
-        """
-        for name in sorted(os.listdir(folder)):
-            path = os.path.join(folder, name)
-            original = self._borrowed(path)
-            if original is None or paths.is_within(original, self._passed):
+    def _open_below(self, folder: str, most_entries: int) -> int:
+        """Opens the subfolders that fit within `most_entries`, each as a whole. Returns how many entries are left."""
+        with os.scandir(folder.removeprefix(self.root) or "/") as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+        for entry in entries:
+            path = os.path.join(folder, entry.name)
+            is_folder = entry.is_dir(follow_symlinks=False)
+            is_wanted = _is_worth_opening(entry.path, most_entries) if is_folder else self._is_worth_copying(entry)
+            if not is_wanted or not self._borrowed(path) or paths.is_within(entry.path, self._passed):
                 continue
-            if not os.path.isdir(original):
-                if copies:
-                    self._copy_if_small(path, original)
-            elif _is_worth_opening(original, most_entries):
-                self._open(path, original)
-                most_entries = self._open_below(path, most_entries - len(os.listdir(path)), copies)
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                if is_folder:
+                    self._open(path, entry.path)
+                    most_entries = self._open_below(path, most_entries - len(os.listdir(path)))
+                else:
+                    self._copy(path, entry.path, with_contents=True)
+                    self._note_copy(path)
         return most_entries
 
-    def _open_linked_folders(self) -> None:
-        """Such as `checkpoints`, on a larger disk."""
-        for name in os.listdir(self.root + self._project):
-            link = os.path.join(self._project, name)
-            if os.path.islink(link) and os.path.isdir(link) and _fits(link, MOST_OPENED_ENTRIES):
-                self.divert(Write("enter", self.root + link))
+    def _is_worth_copying(self, entry: os.DirEntry[str]) -> bool:
+        """Source always is, because Python imports from the folder that a script really lies in."""
+        if entry.name.endswith(".py"):
+            return entry.is_file()
+        if self._copies_left <= 0 or self._bytes_left <= 0 or not entry.is_file() or entry.stat().st_size > SMALL_FILE:
+            return False
+        self._copies_left -= 1
+        self._bytes_left -= entry.stat().st_size
+        return True
 
-    def _copy_if_small(self, path: str, original: str) -> None:
-        """Source is always copied, because Python imports from the folder that a script really lies in."""
-        is_source = path.endswith(".py")
-        if not is_source and (self._copied_files >= MOST_COPIED_FILES or self._copied_bytes >= MOST_COPIED_BYTES):
-            return
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            status = os.stat(original)
-            if stat.S_ISREG(status.st_mode) and (is_source or status.st_size <= SMALL_FILE):
-                self._copied_files += 1
-                self._copied_bytes += status.st_size
-                self._copy(path, original, with_contents=True)
-                self._placed[path] = _state(os.lstat(path))
+    def _note_copy(self, path: str) -> None:
+        self._placed[path] = _state(os.lstat(path))
 
     def _copy_for(self, write: Write, path: str, original: str) -> None:
         if write.needs_contents and os.path.getsize(original) > LARGEST_COPY:
@@ -241,7 +243,8 @@ class Mirror(Place):
             else:
                 open(copy, "wb").close()
             shutil.copystat(original, copy)
-            os.replace(copy, path)
+            with _keeping_times(os.path.dirname(path)):
+                os.replace(copy, path)
         finally:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(copy)
@@ -258,14 +261,25 @@ def _put_in_place_of_link(folder: str, link: str) -> None:
         os.unlink(folder)
 
 
+def _set_times(folder: str, status: os.stat_result) -> None:
+    os.utime(folder, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@contextlib.contextmanager
+def _keeping_times(folder: str) -> Iterator[None]:
+    status = os.stat(folder)
+    yield
+    _set_times(folder, status)
+
+
 def _state(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _is_worth_opening(folder: str, most_entries: float) -> bool:
+def _is_worth_opening(folder: str, most_entries: int) -> bool:
     if _is_tooling(folder):
         return False
-    return math.isinf(most_entries) or _fits(folder, most_entries) or _holds_source(folder)
+    return _fits(folder, most_entries) or _holds_source(folder)
 
 
 def _is_tooling(folder: str) -> bool:
@@ -285,7 +299,7 @@ def _names(folder: str) -> list[str]:
         return []
 
 
-def _fits(folder: str, most_entries: float) -> bool:
+def _fits(folder: str, most_entries: int) -> bool:
     """It stops counting as soon as it knows, since a folder of data may hold millions."""
     waiting = [folder]
     count = 0

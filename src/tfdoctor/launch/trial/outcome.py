@@ -14,7 +14,7 @@ from . import paths
 from .fence import is_url
 
 KEPT = "files"  # a folder in the run's folder, with each file under its full path
-_NOT_THE_PROGRAMS = ("__pycache__", "__autograph_generated_file")
+_NOT_THE_PROGRAMS = ("__pycache__", "__autograph_generated_file", "/.tfdoctor/")
 
 Written = dict[Path, Path | None]  # each real path, and where its file is kept; None if the trial deleted it
 
@@ -29,14 +29,15 @@ class Outcome:
     may_hide_refusals: bool = False  # the kernel refuses some writes without telling the launcher
 
     def keep(self, changes: Iterable[tuple[str, str | None]], allowed: Sequence[str]) -> None:
-        """Takes the files out of the trial's place. One at an allowed path that did not exist before goes there."""
+        """Takes the files out of the trial's place. A new one at an allowed path goes there, and replaces nothing."""
         for real, file in list(changes):
             if any(name in real for name in _NOT_THE_PROGRAMS):
                 continue
             if file is None:
                 self.written[Path(real)] = None
                 continue
-            target = Path(real) if paths.is_within(real, allowed) else Path(f"{self.kept}{real}")
+            is_delivered = paths.is_within(real, allowed) and not os.path.lexists(real) and not os.path.islink(file)
+            target = Path(real) if is_delivered else Path(f"{self.kept}{real}")
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.move(file, target)
             if target != Path(real):
@@ -66,7 +67,7 @@ class Outcome:
         latest_first = list(reversed(self.refused.items()))  # if the program failed, the last one is the likely cause
         named = [f"{path} ({reason})" if reason else path for path, reason in latest_first]
         latest, reason = latest_first[0]
-        option = shlex.join(["--allow-writes", self._lasting_name(latest)])
+        option = shlex.join(["--allow-writes", latest if reason else self._lasting_name(latest)])
         advice = f"To let the program really change and delete what is there, add {option}"
         if self.is_mirrored and not reason and not is_url(latest):
             advice = f"A path that is relative, or given to the program as an argument, would be diverted. {advice}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import os
 import socket
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +24,11 @@ class Write:
     @property
     def follows_link(self) -> bool:
         """Whether it acts on what a link at the end of the path leads to, and not on the link."""
-        return self.kind in ("overwrite", "append", "change", "enter")
+        return self.kind in ("overwrite", "append", "change", "enter") or self.path.endswith("/")
+
+    @property
+    def changes_name(self) -> bool:
+        return self.kind in ("remove", "move", "replace")
 
     @property
     def needs_contents(self) -> bool:
@@ -41,6 +46,11 @@ class NotDiverted(Exception):
         super().__init__(path, reason)
         self.path = path
         self.reason = reason
+
+
+def not_in_allowed_folder(path: str) -> NotDiverted:
+    """For an allowed path that is to be deleted or renamed. That changes the folder above, which is not allowed."""
+    return NotDiverted(os.path.dirname(path), f"to move or delete {os.path.basename(path)} changes this folder")
 
 
 class Place(abc.ABC):

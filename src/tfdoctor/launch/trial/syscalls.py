@@ -14,6 +14,7 @@ import os
 import platform
 import socket
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ class _Path(NamedTuple):
     kind: WriteKind
     name: int | None  # None where a descriptor alone gives the file
     folder: int | None = None  # the descriptor that a relative name starts from
+    is_address: bool = False  # of a socket, which only in the Unix family is a path
 
 
 class _Call(NamedTuple):
@@ -49,6 +51,7 @@ _CALLS = {
     "mkdirat": _Call(258, 34, (_Path("make", 1, 0),)),
     "mknod": _Call(133, None, (_Path("make", 0),)),
     "mknodat": _Call(259, 33, (_Path("make", 1, 0),)),
+    "bind": _Call(49, 200, (_Path("replace", 1, is_address=True),)),
     "symlink": _Call(88, None, (_Path("make", 1),)),
     "symlinkat": _Call(266, 36, (_Path("make", 2, 1),)),
     # A second name for a real file would be a way to change it.
@@ -192,7 +195,11 @@ def _writes(thread: int, call: _Call, arguments: Sequence[int]) -> Iterator[Writ
 
 def _read_path(thread: int, path: _Path, arguments: Sequence[int]) -> str | None:
     """None if the call names no file: a pipe, a file that has been deleted, or an empty name."""
-    name = "" if path.name is None else _read_text(thread, arguments[path.name])
+    contents = b"" if path.name is None else _read_memory(thread, arguments[path.name])
+    if path.is_address:
+        family = int.from_bytes(contents[:2], sys.byteorder)
+        contents = contents[2 : ctypes.c_int(arguments[2]).value] if family == socket.AF_UNIX else b""
+    name = os.fsdecode(contents.partition(b"\0")[0])
     if os.path.isabs(name):
         return name
     descriptor = _AT_FDCWD if path.folder is None else ctypes.c_int(arguments[path.folder]).value
@@ -204,8 +211,8 @@ def _read_path(thread: int, path: _Path, arguments: Sequence[int]) -> str | None
     return opened if os.path.isabs(opened) and not opened.endswith(" (deleted)") else None
 
 
-def _read_text(thread: int, address: int) -> str:
+def _read_memory(thread: int, address: int) -> bytes:
     if not address:
-        return ""
+        return b""
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-        return os.fsdecode(os.pread(memory.fileno(), _LONGEST_PATH, address).partition(b"\0")[0])
+        return os.pread(memory.fileno(), _LONGEST_PATH, address)

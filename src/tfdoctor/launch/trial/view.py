@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import socket
 import stat
 import tempfile
@@ -19,7 +18,7 @@ from pathlib import Path
 import psutil
 
 from . import libc, paths
-from .place import LARGEST_COPY, NotDiverted, Place, Write
+from .place import LARGEST_COPY, NotDiverted, Place, Write, not_in_allowed_folder
 
 _CLONE_NEWNS = 0x20000
 _CLONE_NEWUSER = 0x10000000
@@ -64,9 +63,10 @@ class View(Place):
         # All are opened first, since each mount hides some of them. By descriptor, no name needs escaping either.
         layers = [(_pin(path), _pin(self._upper + path), _pin(self._work_folder(path))) for path in self._covered]
         originals = {path: _pin(path) for path in self._passed}
+        sockets = {}
         for path in self._sockets:
             with contextlib.suppress(OSError):  # its server has just ended
-                originals[path] = _pin(path)
+                sockets[path] = _pin(path)
 
         mounted = []
         for path, (lower, upper, work) in zip(self._covered, layers, strict=True):
@@ -79,6 +79,11 @@ class View(Place):
             raise OSError("a folder that every program writes cannot be overlaid")
         for path, original in originals.items():
             libc.call("mount", original, path, None, _MS_BIND | _MS_REC, None)
+        for path, original in sockets.items():
+            with contextlib.suppress(OSError):
+                libc.call("mount", original, path, None, _MS_BIND, None)
+        # A program that copies its own folder, to keep the code of an experiment, would find that copy in here again.
+        libc.call("mount", "tmpfs", self._folder, "tmpfs", 0, "size=4k")
 
         os.chdir(self._project)
         news = bytes([is_privileged, *(path in mounted for path in self._covered)])
@@ -101,6 +106,8 @@ class View(Place):
 
     def divert(self, write: Write) -> str | None:
         path = self._resolve(write)
+        if write.changes_name and path in self._passed:
+            raise not_in_allowed_folder(path)
         if paths.is_within(path, self._passed) or not paths.is_within(path, self._covered):
             return path
         if write.kind == "enter":
@@ -129,7 +136,7 @@ class View(Place):
         return os.lstat(self._inside(path)).st_size
 
     def _make_movable(self, folder: str) -> None:
-        """An overlay renames no folder that also exists below it. So, in the view, a copy takes the folder's place."""
+        """An overlay renames no folder that also exists below it. So, in the view, a new one takes over its files."""
         if not os.path.isdir(folder):
             return
         if any(paths.is_within(path, [folder]) for path in (*self._passed, *self._covered)):
@@ -137,10 +144,9 @@ class View(Place):
         inside = self._inside(folder)
         if _size_of_tree(inside) > LARGEST_COPY:
             raise NotDiverted(folder, "it is too large to copy")
-        copy = tempfile.mkdtemp(dir=os.path.dirname(inside))
-        shutil.copytree(inside, copy, symlinks=True, dirs_exist_ok=True)
-        shutil.rmtree(inside)
-        os.rename(copy, inside)
+        new = tempfile.mkdtemp(dir=os.path.dirname(inside))
+        _move_contents(inside, new)
+        os.rename(new, inside)
 
     def changes(self) -> Iterator[tuple[str, str | None]]:
         self._release()
@@ -225,6 +231,21 @@ def _leave_namespace() -> bool:
 def _pin(path: str) -> str:
     """A name for `path` that no later mount hides. It lasts until the program starts."""
     return f"/proc/self/fd/{os.open(path, os.O_PATH)}"
+
+
+def _move_contents(old: str, new: str) -> None:
+    """It removes `old`. The files are moved and not copied, since the program may have one open."""
+    status = os.stat(old)
+    for name in os.listdir(old):
+        source, target = os.path.join(old, name), os.path.join(new, name)
+        if stat.S_ISDIR(os.lstat(source).st_mode):
+            os.mkdir(target)
+            _move_contents(source, target)
+        else:
+            os.rename(source, target)
+    os.rmdir(old)
+    os.chmod(new, stat.S_IMODE(status.st_mode))
+    os.utime(new, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _size_of_tree(folder: str) -> int:

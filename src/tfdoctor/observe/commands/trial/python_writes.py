@@ -7,6 +7,7 @@ import sys
 
 from ....recording.trials import WriteKind, kind_of_opening
 from ...core.imports import when_imported
+from . import borrowed
 from .asking import MUST_ASK, ROOT, ask_about_file
 
 TYPE_CHECKING = False
@@ -30,13 +31,13 @@ _EVENTS: dict[str, tuple[tuple[WriteKind, int, int | None], ...]] = {
     "os.symlink": (("make", 1, 2),),
     "os.truncate": (("change", 0, None),),
     "os.utime": (("change", 0, 3),),
-    "shutil.rmtree": (("remove", 0, None),),
 }
 _NO_DESCRIPTOR = (None, -1)
 
 
 def listen() -> None:
     if ROOT:
+        borrowed.hide_links()
         when_imported("shutil", lambda shutil: _call_before(shutil, "rmtree", _on_rmtree))
         when_imported("_sqlite3", lambda sqlite: _call_before(sqlite, "connect", _on_database))
     if MUST_ASK:
@@ -66,8 +67,9 @@ def _on_database(database: Any = "", *_args: Any, **_kwargs: Any) -> None:
 
 
 def _on_rmtree(path: object = None, *_args: Any, **_kwargs: Any) -> None:
-    """It refuses a link, which a large folder of the mirror still is."""
+    """It works through a descriptor of the folder, which must therefore be the mirror's own and no link."""
     ask_about_file("enter", path)
+    ask_about_file("remove", path)
 
 
 def _listen_to_h5py(h5py: ModuleType) -> None:

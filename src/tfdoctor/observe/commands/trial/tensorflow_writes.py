@@ -29,6 +29,6 @@ def _on_write(kind: WriteKind, path: str) -> None:
             ask(kind, path)
     elif MUST_ASK:
         if kind == "remove":  # TensorFlow deletes a tree through its links too
-            for folder, _, _ in os.walk(path, followlinks=True):
+            for folder, _, _ in os.walk(path):
                 ask_about_file("enter", folder)
         ask_about_file(kind, path)

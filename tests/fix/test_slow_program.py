@@ -9,6 +9,7 @@ import slow_programs
 from tfdoctor.fix.proof import speed, verdicts
 from tfdoctor.fix.runner import FixRunner
 from tfdoctor.launch.captured import CapturedRun
+from tfdoctor.launch.trial import Trials
 from tfdoctor.recording import time
 from tfdoctor.recording.settings import Settings
 
@@ -44,7 +45,8 @@ def test_a_loop_is_lifted_amended_and_timed(project, monkeypatch):
     monkeypatch.chdir(project.folder)
     folder = project.folder / ".tfdoctor"
     folder.mkdir()
-    runner = FixRunner([sys.executable, path.name], folder, Settings(most_calls=20), ["verified"], runs.append)
+    command = [sys.executable, path.name]
+    runner = FixRunner(command, folder, Settings(most_calls=20), Trials(folder), ["verified"], runs.append)
     result = runner.run(lambda report: report)
 
     (finding,) = result.report.findings

@@ -13,8 +13,6 @@ import support
 from tfdoctor.fix.planning import Planner
 from tfdoctor.fix.proposal import contents_with
 from tfdoctor.fix.refusal import Refusal
-from tfdoctor.observe.commands.fix.transcript import TranscriptProbe
-from tfdoctor.observe.probe_table import probes_for
 from tfdoctor.recording.evidence import UserFiles
 from tfdoctor.recording.runs import Job
 from tfdoctor.recording.settings import Settings
@@ -36,8 +34,7 @@ def _side(diff, without):
 
 
 def observe(path, source):
-    probes = [probe for probe in probes_for(Settings(fixing=True)) if probe is not TranscriptProbe]
-    return support.observe(path, source, Settings(fixing=True), probes=probes)
+    return support.observe(path, source, Settings(fixing=True))
 
 
 def proposals(observed, subject=None):

@@ -167,7 +167,6 @@ class Report:
     has_crashed: bool = False  # the program died of an exception
     script: str = ""  # the program's main file, if it is known
     time: TimeBudget | None = None  # of the slowest process
-    xla_patch: Patch | None = None  # only `tfdoctor fix` gives this: what XLA would add to its other patches
 
     def fails(self, level: str) -> bool:
         """Whether any finding is as bad as `level`, which may be "never"."""

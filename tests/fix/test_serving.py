@@ -25,8 +25,8 @@ if __name__ == "__main__":
 
 def run_program(command, folder, contents):
     serve(folder, contents)
-    captured = run_captured(command, folder, Settings(fixing=True), Trials(folder), errors_apart=True)
-    return ProgramRun(captured, captured.job())
+    captured = run_captured(command, folder, Settings(), Trials(folder), errors_apart=True)
+    return ProgramRun(captured, captured.job(), Settings())
 
 
 @pytest.mark.parametrize("start", [["main.py"], ["-m", "main"]])

@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 import slow_programs
 
-from tfdoctor.fix.proof import speed, verdicts
+from tfdoctor.fix.proof import gains
 from tfdoctor.fix.runner import FixRunner
+from tfdoctor.fix.runs import Runs
 from tfdoctor.launch.captured import CapturedRun
 from tfdoctor.launch.trial import Trials
 from tfdoctor.recording import time
@@ -40,17 +41,16 @@ def test_a_loop_is_lifted_amended_and_timed(project, monkeypatch):
         return replace(job, recordings=(replace(recording, process=process, records=records),))
 
     monkeypatch.setattr(CapturedRun, "job", slow_job)
-    monkeypatch.setattr(verdicts, "LEAST_SPEED_UP", 0)
-    monkeypatch.setattr(speed, "MOST_TURNS", 2)
+    monkeypatch.setattr(gains, "LEAST_SPEED_UP", 0)
     monkeypatch.chdir(project.folder)
     folder = project.folder / ".tfdoctor"
     folder.mkdir()
     command = [sys.executable, path.name]
-    runner = FixRunner(command, folder, Settings(most_calls=20), Trials(folder), ["verified"], runs.append)
+    runner = FixRunner(Runs(command, folder, Trials(folder), runs.append), Settings(most_calls=20), ["verified"])
     result = runner.run(lambda report: report)
 
     (finding,) = result.report.findings
     assert finding.patch.outcome == "verified", finding.patch.reason
     assert finding.patch.reason.startswith("20 results, 1 variable") and finding.patch.gain.traces == (0, 1)
     assert "pass rate as a tensor of float32" in finding.patch.description
-    assert len(runs) == 6 and all(result.speed.loop_seconds)
+    assert len(runs) == 4 and all(result.speed.loop_seconds)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..diagnose import findings_in
@@ -10,14 +10,15 @@ from ..findings import Finding
 from ..recording.common import Recording
 from ..recording.evidence import UserFiles
 from ..recording.runs import Job
-from ..recording.tracing import Function, Traces
+from ..recording.tracing import Traces
+from ..recording.transcript import Argument
 from . import edits, rewrites, writing
 from .case import Case
-from .proposal import Proposal, Review
+from .proposal import Proposal, Review, WatchedResults
 from .reading.project import Project
 from .reading.source import SourceFile
 from .refusal import Refusal
-from .rewrites import compiling
+from .safety import catching
 
 
 class Planner:
@@ -48,6 +49,14 @@ class Planner:
         doubts = [doubt for each in others for doubt in each[0].doubts]
         return [replace(each, doubts=list(dict.fromkeys([*each.doubts, *doubts]))) for each in proposals]
 
+    def adapted(self, proposal: Proposal, arguments: Sequence[Argument]) -> Proposal:
+        """For what its watched code was given. It may refuse."""
+        assert proposal.adapt is not None
+        adapted = proposal.adapt(arguments)
+        for source in edits.apply(adapted.edits):
+            writing.require_editable(source, self._began)
+        return replace(adapted, doubts=list(dict.fromkeys([*proposal.doubts, *adapted.doubts])))
+
     def reviewed(self, finding: Finding, proposal: Proposal, job: Job, served: Mapping[SourceFile, bytes]) -> Proposal:
         """With what a run of the patched source has shown. It may refuse."""
         assert proposal.review is not None
@@ -67,15 +76,9 @@ class Planner:
             amendments=first.edits,
         )
 
-    def xla_proposal(
-        self, finding: Finding, function: Function, job: Job, served: Mapping[SourceFile, bytes]
-    ) -> Proposal:
-        """For a function of the patched source, which the patch for `finding` has left hot. It may refuse."""
-        (recording,) = job.recordings
-        proposal = compiling.compile_with_xla(Case(finding, recording, self._project_with(served), function))
-        for edit in proposal.amendments:
-            writing.require_editable(edit.source, self._began)
-        return proposal
+    def catcher_of(self, watch: WatchedResults) -> str:
+        """Quotes a statement that can catch an error of the watched code."""
+        return catching.catcher_of(self._project, watch.edits[0].source, watch.edits[0].node)
 
     def _project_with(self, served: Mapping[SourceFile, bytes]) -> Project:
         return Project(self._files, {source.path: content for source, content in served.items()})

@@ -6,13 +6,14 @@ import ast
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from ..recording.transcript import Argument
 from . import edits
 from .case import Case
 from .edits import Edit
 from .reading.project import Code
 from .reading.source import SourceFile
 
-_TRANSCRIPT = "__import__('sys').modules['_tfdoctor.observe.commands.fix.transcript']"
+_WATCHING = "__import__('sys').modules['_tfdoctor.observe.commands.fix.watching']"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class WatchedResults:
     edits: tuple[Edit, ...] = ()  # these make the original program record them
     function: str = ""  # the name of the function that the patch compiles
     is_whole_loop: bool = False  # one call of that is all the passes of a loop
+    stride: int = 1  # the batches that `fit` runs in each call, with the patch
 
 
 @dataclass(frozen=True)
@@ -38,23 +40,25 @@ class Review:
 class Proposal:
     description: str
     edits: tuple[Edit, ...]
-    doubts: Sequence[str] = ()  # why it is not provably safe; each names a value and its line
+    doubts: Sequence[str] = ()  # why a longer run might differ; each names a value and its line
     watch: WatchedResults | None = None
     races: bool = False  # even if it is verified, try the other proposals, and keep the fastest
     review: Callable[[Case], Review] | None = None  # it is given the patched run and source, and may refuse
     amendments: tuple[Edit, ...] = ()  # the edits of its review
+    # Gives the proposal as it must be for what the watched code was really given. It may refuse.
+    adapt: Callable[[Sequence[Argument]], Proposal] | None = None
 
 
 def watch_function(code: Code) -> WatchedResults:
     label = f"{code.source.path}:{code.node.lineno}"
-    return WatchedResults(label, (edits.decorate(*code, f"{_TRANSCRIPT}.watched({label!r})"),), code.name)
+    return WatchedResults(label, (edits.decorate(*code, f"{_WATCHING}.watched({label!r})"),), code.name)
 
 
 def watch_statements(source: SourceFile, statements: Sequence[ast.stmt], name: str, result: str) -> WatchedResults:
     """For statements that become a function of that name, which returns the expression `result`."""
     label = f"{source.path}:{statements[0].lineno}"
-    begin = Edit(source, statements[0], before=f"{_TRANSCRIPT}.begin({label!r})\n")
-    end = Edit(source, statements[-1], after=f"{_TRANSCRIPT}.end({name!r}, ({result or None}))\n")
+    begin = Edit(source, statements[0], before=f"{_WATCHING}.begin({label!r})\n")
+    end = Edit(source, statements[-1], after=f"{_WATCHING}.end({name!r}, ({result or None}))\n")
     return WatchedResults(label, (begin, end), name)
 
 

@@ -1,41 +1,50 @@
-"""The runs that `tfdoctor fix` makes, in order. Each patch is tried on top of those that were accepted before it."""
+"""The runs that `tfdoctor fix` makes, in order. Each patch is tried on top of those that were accepted before it.
+
+The first run is the program as it is, and gives the findings. The second is seeded, and records the results that a
+patch must keep. Then comes a run with each patch. A patch gets at most two more, out of these three: with what its
+first run showed to be missing; of the original again, if the results differ; and for its time, if the proof slowed it.
+"""
 
 from __future__ import annotations
 
-import dataclasses
+import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
 
 from ..diagnose import diagnose
 from ..errors import TfdoctorError
 from ..findings import Finding, Outcome, Patch, Report
-from ..launch.captured import interrupted_job, run_captured
+from ..launch.captured import interrupted_job
 from ..launch.family import Interrupted, postponing_signals, unwinding_on_signals
-from ..launch.trial import Trials
-from ..recording import transcript
+from ..recording.evidence import TraceEvidence
 from ..recording.settings import Settings
+from ..recording.transcript import PLAIN_STEPS
 from ..render import summary
 from ..render.text import short_path
+from ..wording import duration
 from . import edits, writing
 from .planning import Planner
-from .proof import break_even, speed, values
-from .proof.program_run import ProgramRun, serve
-from .proof.speed import Speed
-from .proof.verdicts import Baseline, Judgement
+from .proof import gains
+from .proof.program_run import ProgramRun
+from .proof.verdicts import Baseline, Claim, Judgement
 from .proposal import Proposal, WatchedResults, contents_with
 from .reading.source import SourceFile
 from .refusal import Refusal
-from .rewrites import compiling
+from .runs import Runs
 
-# A patched run that takes this many times as long as the original, and this many seconds more, is stuck.
-PATIENCE_FACTOR = 5
-PATIENCE_SECONDS = 60
-EQUAL_OUTCOMES = ("verified", "unsafe")
+MOST_RUNS_OF_A_PATCH = 3  # beside the first two, which all patches share
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
+class Speed:
+    """Each pair is without the patches, and with them."""
+
+    seconds: tuple[float, float] | None  # since TensorFlow was imported; None if the trials were stopped
+    loop_seconds: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
 class FixResult:
     report: Report  # of the original program, with a patch or a reason on each finding that was wanted
     contents: Mapping[SourceFile, bytes]  # with every accepted patch
@@ -43,128 +52,118 @@ class FixResult:
     interruption: int = 0  # the status that a signal asks for, if one cut the work short
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Attempt:
     finding: Finding
     proposal: Proposal
-    run: ProgramRun
+    patched: ProgramRun
+    timed: ProgramRun  # the same run, unless the proof slowed that
     patch: Patch
+
+    @property
+    def is_equal(self) -> bool:
+        return self.patch.outcome in ("verified", "unsafe")
 
     @property
     def seconds(self) -> float:
         """By which it races the other proposals for its finding."""
         gain = self.patch.gain
-        return gain.loop_seconds[1] if gain and gain.loop_seconds else self.run.cpu_seconds
+        return gain.loop_seconds[1] if gain and gain.loop_seconds else self.timed.cpu_seconds
 
 
 class FixRunner:
     _planner: Planner  # from the first run on
     _baseline: Baseline  # from the second
+    _watching: Mapping[SourceFile, bytes]  # the source of the second
 
-    def __init__(
-        self,
-        command: Sequence[str],
-        folder: Path,
-        settings: Settings,
-        trials: Trials,
-        accepts: Collection[Outcome],
-        tell: Callable[[str], None],
-    ) -> None:
+    def __init__(self, runs: Runs, settings: Settings, accepts: Collection[Outcome]) -> None:
         """`accepts` are the verdicts of the patches that the user wants."""
-        self._command = command
-        self._folder = folder
-        self._settings = dataclasses.replace(settings, fixing=True)
+        self._runs = runs
+        self._settings = replace(settings, fixing=True)
         self._accepts = accepts
-        self._tell = tell
-        self._trials = trials
-        self._patience: float | None = None
-        self._runs: list[ProgramRun] = []
         self._accepted: list[_Attempt] = []
         self._verdicts: dict[object, Patch] = {}  # by the key of each finding
 
     def run(self, wanted: Callable[[Report], Report]) -> FixResult:
         """`wanted` leaves out the findings that the user has turned off."""
-        xla_patch, timed, interruption = None, None, 0
         try:
             with unwinding_on_signals():
                 began = time.time()
-                first = self._observe()
-                self._planner = Planner(first.job, began)
-                self._try_patches(first, wanted(first.report).findings)
-                xla_patch = self._try_xla()
-                timed = self._speed()
+                observed = self._observe()
+                self._planner = Planner(observed.job, began)
+                self._try_patches(observed, wanted(observed.report).findings)
+            return self._result()
         except Interrupted as interrupted:
-            interruption = interrupted.status
+            return replace(self._result(), interruption=interrupted.status)
         finally:
             with postponing_signals():
-                self._clean_up()
-        report = self._runs[0].report if self._runs else diagnose(interrupted_job(self._folder))
-        findings = []
-        for finding in report.findings:
-            findings.append(dataclasses.replace(finding, patch=self._verdicts.get(_key(finding))))
-        report = dataclasses.replace(report, findings=tuple(findings), xla_patch=xla_patch)
-        return FixResult(report, contents_with(attempt.proposal for attempt in self._accepted), timed, interruption)
+                self._runs.clean_up()
 
-    def _clean_up(self) -> None:
-        """Transcripts and checkpoints are large, and hold the program's data. Only the last trial's files stay."""
-        for path in (*self._folder.glob(f"*{transcript.SUFFIX}"), *self._folder.glob(f"*/*{transcript.SUFFIX}")):
-            path.unlink()
-        for run in self._runs:
-            if run.captured.outcome is not self._trials.last:
-                run.captured.outcome.discard()
+    def _result(self) -> FixResult:
+        made = self._runs.made
+        report = made[0].report if made else diagnose(interrupted_job(self._runs.folder))
+        findings = tuple(replace(finding, patch=self._verdicts.get(_key(finding))) for finding in report.findings)
+        remarks = (*report.remarks, _where_stopped(made[0])) if made and made[0].was_stopped else report.remarks
+        contents = contents_with(attempt.proposal for attempt in self._accepted)
+        return FixResult(replace(report, findings=findings, remarks=remarks), contents, self._speed())
 
     def _observe(self) -> ProgramRun:
-        first = self._run("observing the program as it is", {})
-        if first.failure:
-            raise TfdoctorError(f"the program {first.failure} (its output is in {short_path(str(self._folder))})")
-        if not first.report.processes:
-            raise TfdoctorError(summary.headline(first.report))
-        self._settings = dataclasses.replace(self._settings, proving=True, seeded=True)
-        if not first.was_stopped_between_steps:
-            self._stop_where(first)
-        self._patience = first.seconds * PATIENCE_FACTOR + PATIENCE_SECONDS
-        return first
+        settings = replace(self._settings, stops_when_enough=not self._settings.is_limited)
+        observed = self._runs.make("observing the program as it is", {}, settings)
+        if observed.failure:
+            folder = short_path(str(self._runs.folder))
+            raise TfdoctorError(f"the program {observed.failure} (its output is in {folder})")
+        if not observed.report.processes:
+            raise TfdoctorError(summary.headline(observed.report))
+        return observed
 
-    def _stop_where(self, run: ProgramRun) -> None:
-        """Later runs stop at the same call, however soon they reach it."""
-        self._settings = dataclasses.replace(self._settings, most_calls=run.stopped_at, most_seconds=0.0)
-
-    def _try_patches(self, first: ProgramRun, findings: Sequence[Finding]) -> None:
+    def _try_patches(self, observed: ProgramRun, findings: Sequence[Finding]) -> None:
         plans = []
         for finding in findings:
             try:
-                plans.append((finding, self._planner.proposals(finding)))
+                plans.append((finding, _comparable(self._planner.proposals(finding), observed)))
             except Refusal as refusal:
                 self._verdicts[_key(finding)] = Patch("refused", str(refusal))
         if not plans:
             return
-        offered = [proposal for _, proposals in plans for proposal in proposals]
-        watches = _watches(offered)
-        whole_loops = tuple(watch.function for watch in watches.values() if watch.is_whole_loop)
-        self._settings = dataclasses.replace(self._settings, watched=tuple(watches), whole_loops=whole_loops)
-        obstacle = self._repeat(first, offered)
+        self._record_original(observed, [proposal for _, proposals in plans for proposal in proposals])
         plans.sort(key=lambda plan: bool(plan[1][0].doubts))  # no safe patch may rest on an unsafe one
         for finding, proposals in plans:
-            if obstacle:
-                self._verdicts[_key(finding)] = Patch(
-                    "not comparable", obstacle, proposals[0].description, _diff(proposals[0])
-                )
+            if obstacle := self._baseline.obstacle():
+                patch = Patch("not comparable", obstacle, proposals[0].description, _diff(proposals[0]))
             else:
-                self._verdicts[_key(finding)] = self._best_patch(finding, proposals)
+                patch = self._best_patch(finding, proposals)
+            self._verdicts[_key(finding)] = patch
 
-    def _repeat(self, first: ProgramRun, offered: Sequence[Proposal]) -> str:
-        """Makes the baseline, and returns why no patch can be compared with it, if so."""
-        second = self._run("the same again, to see whether it repeats itself", _watching(offered))
-        if second.was_stopped_between_steps:
-            return "the program was stopped before the end of a step that could be compared. Raise --max-seconds"
-        if first.was_stopped_between_steps:  # its steps are eager, and show only now that they are watched
-            self._stop_where(second)
-            first = self._run("once more, up to the same step", _watching(offered))
-        self._baseline = Baseline(first, second)
-        if self._baseline.obstacle() and not second.failure:
-            seeded = self._run("it does not, so once more with the seeds that the last run had", {})
-            self._baseline = Baseline(seeded, second, unseeded=first)
-        return self._baseline.obstacle()
+    def _record_original(self, observed: ProgramRun, offered: Sequence[Proposal]) -> None:
+        watches = _watches(offered).values()
+        self._settings = replace(
+            self._settings,
+            comparing=True,
+            proving=True,
+            watched=tuple(watch.label for watch in watches),
+            whole_loops=tuple(watch.function for watch in watches if watch.is_whole_loop),
+            drawing=(*(watch.function for watch in watches if watch.function), *_retraced_with_draws(observed)),
+            stride=math.lcm(*(watch.stride for watch in watches)),
+        )
+        settings = self._settings
+        if observed.was_stopped and not settings.is_limited:
+            settings = replace(settings, most_seconds=observed.report.seconds)
+        self._watching = edits.apply(edit for watch in watches for edit in watch.edits)
+        original = self._runs.make("the same with seeds, to record its results", self._watching, settings)
+        self._baseline = Baseline(observed, original)
+
+    def _up_to_same_step(self, proposals: Sequence[Proposal]) -> Settings:
+        """For a run with these patches, which stops where the original did, however soon it gets there."""
+        compiled = tuple(watch.function for watch in _watches(proposals).values() if watch.function)
+        settings = replace(self._settings, compiled=compiled, most_seconds=0.0, most_calls=0)
+        original = self._baseline.original
+        if not original.was_stopped:
+            return settings
+        counter = next((name for name in compiled if original.steps(name).count), PLAIN_STEPS)
+        if not original.steps(counter).count:
+            return replace(settings, most_seconds=original.report.seconds)
+        return replace(settings, counted=counter, most_calls=original.steps(counter).count)
 
     def _best_patch(self, finding: Finding, proposals: Sequence[Proposal]) -> Patch:
         attempts = []
@@ -172,10 +171,12 @@ class FixRunner:
             try:
                 attempts.append(self._attempt(finding, proposal))
             except Refusal as refusal:
-                return Patch("refused", str(refusal))
-            if attempts[-1].patch.outcome in EQUAL_OUTCOMES and not proposal.races:
+                if not attempts:
+                    return Patch("refused", str(refusal))
                 break
-        equal = [attempt for attempt in attempts if attempt.patch.outcome in EQUAL_OUTCOMES]
+            if self._baseline.obstacle() or (attempts[-1].is_equal and not proposal.races):
+                break
+        equal = [attempt for attempt in attempts if attempt.is_equal]
         if not equal:
             return attempts[0].patch
         best = min(equal, key=lambda attempt: (attempt.patch.outcome not in self._accepts, attempt.seconds))
@@ -184,90 +185,85 @@ class FixRunner:
         return best.patch
 
     def _attempt(self, finding: Finding, proposal: Proposal) -> _Attempt:
+        last_run = len(self._runs.made) + MOST_RUNS_OF_A_PATCH
         earlier = [attempt.proposal for attempt in self._accepted]
-        proposal, run = self._try(finding, proposal, earlier)
-        judgement = self._baseline.judge(
-            run,
-            previous=self._accepted[-1].run if self._accepted else self._baseline.first,
+        if proposal.adapt and proposal.watch:
+            proposal = self._planner.adapted(proposal, self._baseline.original.arguments(proposal.watch.label))
+        proposal, patched = self._try(finding, proposal, earlier)
+        claim = self._claim(finding, proposal, earlier)
+        judgement = self._judge(patched, claim)
+
+        timed = patched
+        if judgement.is_equal and patched.has_slowed_a_graph and len(self._runs.made) < last_run:
+            settings = replace(patched.settings, timing=True, on_trial="")
+            timed = self._runs.make(
+                "timing it with its own random numbers", contents_with([*earlier, proposal]), settings
+            )
+            timed = patched if timed.failure else timed
+        if judgement.is_equal:
+            label = proposal.watch.label if proposal.watch else ""
+            gain = gains.measure(self._baseline, claim, label, (self._previous, patched), (self._previous_timed, timed))
+            shortfall = gains.shortfall(gain)
+            judgement = Judgement("rejected", shortfall, gain) if shortfall else replace(judgement, gain=gain)
+        judgement = judgement.concluded()
+        patch = Patch(
+            judgement.outcome, judgement.reason, proposal.description, _diff(proposal, earlier), judgement.gain
+        )
+        return _Attempt(finding, proposal, patched, timed, patch)
+
+    @property
+    def _previous(self) -> ProgramRun:
+        return self._accepted[-1].patched if self._accepted else self._baseline.original
+
+    @property
+    def _previous_timed(self) -> ProgramRun:
+        return self._accepted[-1].timed if self._accepted else self._baseline.original
+
+    def _claim(self, finding: Finding, proposal: Proposal, earlier: Sequence[Proposal]) -> Claim:
+        watch = proposal.watch
+        return Claim(
             cured=[*(attempt.finding for attempt in self._accepted), finding],
             compiled=frozenset(_watches([*earlier, proposal])),
-            label=proposal.watch.label if proposal.watch else "",
+            doubts=proposal.doubts,
+            is_newly_compiled=bool(watch and watch.function) or finding.rule == "eager-hot",
+            catcher=self._planner.catcher_of(watch) if watch and watch.edits else "",
         )
-        return self._conclude(finding, proposal, run, judgement)
 
-    def _conclude(self, finding: Finding, proposal: Proposal, run: ProgramRun, judgement: Judgement) -> _Attempt:
-        if judgement.outcome == "verified" and proposal.doubts:
-            judgement = judgement.in_doubt(proposal.doubts)
-        diff = _diff(proposal, on_top_of=[attempt.proposal for attempt in self._accepted])
-        patch = Patch(judgement.outcome, judgement.reason, proposal.description, diff, judgement.gain)
-        return _Attempt(finding, proposal, run, patch)
+    def _judge(self, patched: ProgramRun, claim: Claim) -> Judgement:
+        baseline = self._baseline
+        judgement = baseline.judge(patched, self._previous, claim)
+        if not judgement.may_be_noise or baseline.again:
+            return judgement
+        settings = replace(baseline.original.settings, most_seconds=0.0)
+        if baseline.original.was_stopped:
+            settings = replace(settings, most_calls=baseline.original.most_steps)
+        baseline.again = self._runs.make("the original again, to see what differs by chance", self._watching, settings)
+        if obstacle := baseline.obstacle():
+            return Judgement("not comparable", obstacle)
+        return baseline.judge(patched, self._previous, claim)
 
     def _try(self, finding: Finding, proposal: Proposal, earlier: Sequence[Proposal]) -> tuple[Proposal, ProgramRun]:
         """Runs the program with a proposal, and once more if its review amends it."""
         contents = contents_with([*earlier, proposal])
+        settings = self._up_to_same_step([*earlier, proposal])
+        settings = replace(settings, on_trial=proposal.watch.function if proposal.watch else "")
         purpose = f"with a patch: {proposal.description}"
-        if proposal.review is None:
-            return proposal, self._run(purpose, contents)
-        run = self._run(purpose, contents, proving=False, on_trial=proposal.watch.function if proposal.watch else "")
-        if run.failure:
+        run = self._runs.make(purpose, contents, replace(settings, proving=proposal.review is None))
+        if run.failure or proposal.review is None:
             return proposal, run
         proposal = self._planner.reviewed(finding, proposal, run.job, contents)
         if proposal.amendments:
-            run = self._run(f"with a patch: {proposal.description}", contents_with([*earlier, proposal]))
+            run = self._runs.make(
+                f"with a patch: {proposal.description}", contents_with([*earlier, proposal]), settings
+            )
         return proposal, run
-
-    def _try_xla(self) -> Patch | None:
-        """On top of the accepted patches, if they leave the time in one function of one process."""
-        if not self._accepted or len(self._accepted[-1].run.job.recordings) != 1:
-            return None
-        last = self._accepted[-1]
-        function = compiling.hot_function(last.run.job.recordings[0], last.run.loop_seconds)
-        if function is None:
-            return None
-        earlier = [attempt.proposal for attempt in self._accepted]
-        contents = contents_with(earlier)
-        examined = self._run(f"asking whether XLA can compile {function.name}", contents, xla_readiness=True)
-        if examined.failure or len(examined.job.recordings) != 1:
-            return None
-        try:
-            proposal = self._planner.xla_proposal(last.finding, function, examined.job, contents)
-            run = self._run(f"with a patch: {proposal.description}", contents_with([*earlier, proposal]))
-        except Refusal as refusal:
-            return Patch("refused", str(refusal))
-
-        compiled = frozenset(_watches(earlier))
-        judgement = self._baseline.compare(run, last.run, compiled, values.SLACK_FOR_COMPILING)
-        if judgement.outcome == "verified":
-            judgement = break_even.judge(function.name, [last.run, examined], run, judgement.reason)
-        attempt = self._conclude(last.finding, proposal, run, judgement)
-        if attempt.patch.outcome in self._accepts:
-            self._accepted.append(attempt)
-        return attempt.patch
 
     def _speed(self) -> Speed | None:
         if not self._accepted:
             return None
-        proposals = [attempt.proposal for attempt in self._accepted]
-
-        def run_turn() -> tuple[ProgramRun, ProgramRun]:
-            before = self._run("timing it as it is", _watching(proposals), timing=True)
-            after = self._run("timing it with the patches", contents_with(proposals), timing=True)
-            return before, after
-
-        return speed.measure((self._baseline.second, self._accepted[-1].run), run_turn)
-
-    def _run(self, purpose: str, contents: Mapping[SourceFile, bytes], **options: Any) -> ProgramRun:
-        """`options` change the settings for this run."""
-        number = len(self._runs) + 1
-        self._tell(f"run {number}: {purpose}")
-        folder = self._folder if number == 1 else self._folder / str(number)
-        serve(folder, {source.path: content for source, content in contents.items()})
-        settings = dataclasses.replace(self._settings, **options)
-        captured = run_captured(
-            self._command, folder, settings, self._trials, errors_apart=True, patience=self._patience
-        )
-        self._runs.append(ProgramRun(captured, captured.job(), settings.no_values))
-        return self._runs[-1]
+        before, after = self._baseline.original, self._previous_timed
+        whole = None if before.was_stopped else (before.working_seconds, after.working_seconds)
+        return Speed(whole, gains.loop_seconds(before, after) if before.loop_seconds and after.loop_seconds else None)
 
 
 def _key(finding: Finding) -> object:
@@ -279,9 +275,34 @@ def _watches(proposals: Iterable[Proposal]) -> dict[str, WatchedResults]:
     return {proposal.watch.label: proposal.watch for proposal in proposals if proposal.watch}
 
 
-def _watching(proposals: Iterable[Proposal]) -> dict[SourceFile, bytes]:
-    """The original program, made to record what these must leave as it is."""
-    return edits.apply(edit for watch in _watches(proposals).values() for edit in watch.edits)
+def _comparable(proposals: Sequence[Proposal], observed: ProgramRun) -> list[Proposal]:
+    """A loop that becomes one call cannot be stopped half way. The patch that compiles its body comes with it."""
+    if not observed.was_stopped:
+        return list(proposals)
+    return [proposal for proposal in proposals if not (proposal.watch and proposal.watch.is_whole_loop)]
+
+
+def _retraced_with_draws(run: ProgramRun) -> list[str]:
+    """The user's functions in which each new trace starts a new random stream. XLA cannot call back into Python."""
+    retraced = {traces.function for traces in run.all_traces if traces.retraces}
+    names = []
+    for recording in run.job.recordings:
+        for evidence in recording.of(TraceEvidence):
+            function = evidence.function
+            is_plain = function.defined and not function.jit_compile and not function.dataset
+            if evidence.random and is_plain and function in retraced:
+                names.append(function.name.rpartition(".")[2])
+    return names
+
+
+def _where_stopped(observed: ProgramRun) -> str:
+    place = f"{duration(observed.report.seconds)} after importing TensorFlow"
+    if observed.settings.is_limited:
+        return f"The program was stopped at the limit that you set, {place}."
+    return (
+        f"The program was stopped {place}, once its loop was steady, and each later trial at the same step. What comes "
+        "after that was not run; --max-seconds goes further."
+    )
 
 
 def _diff(proposal: Proposal, on_top_of: Sequence[Proposal] = ()) -> str:

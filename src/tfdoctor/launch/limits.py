@@ -15,8 +15,8 @@ from ..recording.settings import SAMPLED, STOPPING, Settings
 
 STARTING_SECONDS = 30.0  # beyond the limit, for a program that has not yet imported TensorFlow; a cold import is slow
 STOPPING_SECONDS = 5.0  # beyond the limit, for the observer to get its turn
-STEP_SECONDS = 60.0  # in place of that under `fix`, which can compare only runs that end after a whole step
-SAVING_SECONDS = 30.0  # for the observer's last look, which takes one or two unless it is stuck
+STEP_SECONDS = 60.0  # in place of that in a run that `fix` compares, which must end after a whole step
+SAVING_SECONDS = 40.0  # for the observer's last look, which takes one or two, and for the odd batches of `fix`
 COMPILING_SECONDS = 600.0  # in place of that under `xla`, which then compiles every function
 
 
@@ -24,7 +24,7 @@ class LimitWatch:
     def __init__(self, folder: Path, settings: Settings) -> None:
         self._folder = folder
         self._seconds = settings.most_seconds or math.inf
-        self._stopping_seconds = STEP_SECONDS if settings.fixing else STOPPING_SECONDS
+        self._stopping_seconds = STEP_SECONDS if settings.comparing else STOPPING_SECONDS
         self._saving_seconds = COMPILING_SECONDS if settings.xla_readiness else SAVING_SECONDS
         self._deadline = time.monotonic() + self._seconds + STARTING_SECONDS
         self._has_loaded = False

@@ -58,7 +58,7 @@ def probes_for(settings: Settings) -> list[ProbeMaker]:
         from .commands.trial.tensorflow_writes import WriteProbe
 
         probes.append(WriteProbe)
-    if settings.is_limited:
+    if settings.is_limited and not settings.comparing:  # a transcript counts its own steps
         from .commands.trial.limits import StopProbe
 
         probes.append(StopProbe)
@@ -90,7 +90,14 @@ def _probes_of_command(settings: Settings) -> list[ProbeMaker]:
         probes.append(ProfileProbe)
     if settings.fixing:
         from .commands.fix.evidence import EvidenceProbe
+
+        probes.append(EvidenceProbe)
+    if settings.comparing:
         from .commands.fix.transcript import TranscriptProbe
 
-        probes += [EvidenceProbe, TranscriptProbe]
+        probes.append(TranscriptProbe)
+    if settings.stops_when_enough:
+        from .commands.fix.enough import EnoughProbe
+
+        probes.append(EnoughProbe)
     return probes

@@ -19,7 +19,7 @@ from ..recording import files, markers
 from ..recording.common import Occasion, Recording
 from .core import real_paths, threads
 from .core.budgets import SAVING_SHARE
-from .core.faults import pass_on_if_programs
+from .core.faults import own_errors_ignored, pass_on_if_programs
 from .roles import current_role
 from .session import Session
 
@@ -70,6 +70,10 @@ class Recorder:
         if self._lock.acquire(timeout=LAST_SAVE_WAIT):
             self.session.finish()
             self.save("exit")
+            if afterwards := self.session.context.saving.afterwards:
+                self.session.stop()
+                with own_errors_ignored():
+                    afterwards()
         return True
 
     @contextlib.contextmanager

@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from . import codec
 
@@ -16,6 +17,7 @@ SUFFIX = ".transcript"
 KERAS_RUNS = "keras"  # the logs of `fit`, `evaluate` and their forms for one batch
 WEIGHTS = "weights"  # a model's weights after `fit` or `train_on_batch`, whose own results differ in form
 ELEMENTS = "elements"  # what the program takes from datasets
+PLAIN_STEPS = "plain steps"  # the name of a count; each of the others is named after a function that a patch compiles
 TRIAL_TRACES = 12  # of a newly compiled function; by then it is plain that it retraces, and why
 
 
@@ -59,16 +61,71 @@ class FinalVariable:
 
 
 @dataclass(frozen=True)
+class StepCount:
+    counter: str
+    count: int
+    loop_seconds: float  # of the steady loop, up to the last of these steps
+
+
+ArgumentKind = Literal["tensor", "array", "number", "list", "other"]  # a list holds numbers or arrays, at any depth
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One form in which watched code was given a variable."""
+
+    label: str
+    name: str
+    kind: ArgumentKind
+    dtype: str  # for a number, Python's type; for a list, that of its first element
+
+
+@dataclass(frozen=True)
 class Ending:
     variables: tuple[FinalVariable, ...]
     cpu_seconds: float  # since TensorFlow was imported, without the time that this transcript took
     seconds: float  # the same by the clock
     loop_seconds: float  # of its steady loop; 0 if it had none
-    stopped_at: int = 0  # the number of steps at which a limit stopped the program
-    stopped_after: str = ""  # the name of the last of them
+    steps: tuple[StepCount, ...] = ()
+    stopped_after: str = ""  # the name of the step after which a limit stopped the program
+    arguments: tuple[Argument, ...] = ()
+    has_slowed_a_graph: bool = False  # by sharing its random stream, so that its time says little
 
 
-def encode(entry: Result | Ending) -> bytes:
+@dataclass(frozen=True)
+class Trying:
+    """Both forms of a step are about to be given this batch. It is empty once all have been tried."""
+
+    batch: str
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Euclidean lengths, for a result or a variable."""
+
+    name: str
+    apart: float  # between the two forms; infinite if their shapes, or any integers, differ
+    size: float  # in the plain form
+    moved: float  # by the plain form, for a variable
+    precision: str  # the dtype, where rounding may excuse a difference
+
+
+@dataclass(frozen=True)
+class BothForms:
+    """What a step made of one batch, as plain Python and as a graph."""
+
+    batch: str
+    plain_error: str  # the class of what it raised, if anything
+    compiled_error: str
+    results: tuple[Distance, ...]
+    weights: tuple[Distance, ...]
+    others: tuple[Distance, ...]  # the variables that are not trained
+
+
+Entry = Result | Ending | Trying | BothForms
+
+
+def encode(entry: Entry) -> bytes:
     return (json.dumps([type(entry).__name__, entry], default=codec.fields_of) + "\n").encode()
 
 
@@ -80,6 +137,16 @@ def results(path: Path) -> Iterator[Result]:
 def ending(path: Path) -> Ending | None:
     """None for a process that was killed."""
     return next((codec.decode(Ending, data) for data in _entries(path, Ending)), None)
+
+
+def both_forms(path: Path) -> list[BothForms]:
+    return [codec.decode(BothForms, data) for data in _entries(path, BothForms)]
+
+
+def untried_batch(path: Path) -> str:
+    """The one at which trying both forms ran out of time, or killed the process."""
+    batches = [codec.decode(Trying, data).batch for data in _entries(path, Trying)]
+    return batches[-1] if batches else ""
 
 
 def _entries(path: Path, kind: type) -> Iterator[object]:

@@ -41,8 +41,6 @@ def render(report: Report) -> str:
             {"name": row.name, **_place(row.location), "verdict": row.outcome, "remarks": list(row.remarks)}
             for row in report.xla
         ]
-    if report.xla_patch:
-        document["xla_patch"] = _patch(report.xla_patch)
     return json_text(document)
 
 

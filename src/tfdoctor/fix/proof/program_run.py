@@ -15,9 +15,9 @@ from ...findings import Report
 from ...launch.captured import CapturedRun
 from ...launch.trial.outcome import Written
 from ...recording import runs, transcript
-from ...recording.settings import SERVED
+from ...recording.settings import SERVED, Settings
 from ...recording.tracing import Traces
-from ...recording.transcript import Ending, Result
+from ...recording.transcript import Argument, BothForms, Ending, Result, StepCount
 from ...recording.xla import Recompiles
 
 _EXCEPTION_CLASS = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)+([\w.<>]+)(?::|$)", re.MULTILINE)
@@ -27,7 +27,12 @@ _EXCEPTION_CLASS = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)+
 class ProgramRun:
     captured: CapturedRun
     job: runs.Job
-    hides_values: bool = False  # no sentence about it may quote what it computed or printed
+    settings: Settings
+
+    @property
+    def hides_values(self) -> bool:
+        """No sentence about it may quote what it computed or printed."""
+        return self.settings.no_values
 
     @functools.cached_property
     def report(self) -> Report:
@@ -50,21 +55,43 @@ class ProgramRun:
                     yield result
 
     @property
-    def seconds(self) -> float:
-        return self.captured.seconds
+    def was_stopped(self) -> bool:
+        return self.captured.status is None and not self.captured.is_overdue
 
     @property
     def was_stopped_between_steps(self) -> bool:
         """By the clock, so that no other run can be stopped at the same point."""
-        return self.captured.status is None and not self.captured.is_overdue and not self.stopped_at
+        return self.was_stopped and not any(ending and ending.stopped_after for ending in self.endings)
 
     @property
     def files(self) -> Written:
         return self.captured.outcome.written
 
+    def steps(self, counter: str) -> StepCount:
+        """Of the process that made most."""
+        counts = [steps for ending in self.endings if ending for steps in ending.steps if steps.counter == counter]
+        return max(counts, key=lambda steps: steps.count, default=StepCount(counter, 0, 0.0))
+
     @property
-    def stopped_at(self) -> int:
-        return max((ending.stopped_at for ending in self.endings if ending), default=0)
+    def most_steps(self) -> int:
+        """By whichever count is highest."""
+        return max((steps.count for ending in self.endings if ending for steps in ending.steps), default=0)
+
+    def arguments(self, label: str) -> list[Argument]:
+        found = (argument for ending in self.endings if ending for argument in ending.arguments)
+        return list(dict.fromkeys(argument for argument in found if argument.label == label))
+
+    @functools.cached_property
+    def both_forms(self) -> list[BothForms]:
+        return [tried for path in self.transcripts for tried in transcript.both_forms(path)]
+
+    @property
+    def untried_batch(self) -> str:
+        return next(filter(None, map(transcript.untried_batch, self.transcripts)), "")
+
+    @property
+    def has_slowed_a_graph(self) -> bool:
+        return any(ending.has_slowed_a_graph for ending in self.endings if ending)
 
     @property
     def printed(self) -> str:
@@ -73,6 +100,8 @@ class ProgramRun:
     @property
     def failure(self) -> str:
         """Completes "the program ...". Empty if it ended well, or was stopped at the user's limit."""
+        if self.untried_batch:  # the program had ended well, or reached its limit
+            return ""
         if self.captured.is_overdue:
             return "took far longer than the original, and was stopped"
         if self.captured.was_hindered:

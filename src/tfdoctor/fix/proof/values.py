@@ -25,6 +25,8 @@ class Comparison:
     variables: int = 0
     largest_error: float = 0.0  # relative
     difference: str = ""  # the first that rounding does not explain
+    jump: float = math.inf  # its relative size; infinite unless it is in floats
+    is_in_form: bool = False  # it is one of type, dtype or shape
     hides_values: bool = False
     slack: float = 1.0  # times the tolerances
 
@@ -35,6 +37,7 @@ class Comparison:
 
     def _differ(self, old: Digest, new: Digest) -> str:
         if old.form != new.form:
+            self.is_in_form = True
             return f"was {old.form} and is now {new.form}"
         if old.checksum == new.checksum:
             return ""
@@ -47,6 +50,7 @@ class Comparison:
             if error <= min(self.slack * TOLERANCES.get(old.precision, HALF_TOLERANCE), HALF_TOLERANCE):
                 self.largest_error = max(self.largest_error, error)
                 return ""
+            self.jump = error
             pairs = [(worst[0], worst[1])]
         return (
             f"had {pairs[0][0]:.9g} where it now has {pairs[0][1]:.9g}"
@@ -67,7 +71,7 @@ def compare(
         return comparison
     for old, new in itertools.zip_longest(first.results(compiled), second.results(compiled)):
         if old is None or new is None:
-            if not first.stopped_at:
+            if not first.was_stopped:
                 more = "more" if old is None else "fewer"
                 comparison.difference = f"it now makes {more} calls; the first {comparison.results:,} agree"
             return comparison
@@ -83,8 +87,7 @@ def compare(
 
 def _end_alike(first: Ending, second: Ending, results: int) -> bool:
     """Runs that were stopped are at the same point only if their results say so."""
-    is_same = (first.stopped_at, first.stopped_after) == (second.stopped_at, second.stopped_after)
-    return is_same and (bool(results) or not first.stopped_at)
+    return first.stopped_after == second.stopped_after and (bool(results) or not first.stopped_after)
 
 
 def _compare_variables(comparison: Comparison, first: Sequence[FinalVariable], second: Sequence[FinalVariable]) -> None:

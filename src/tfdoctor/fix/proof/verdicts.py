@@ -1,26 +1,24 @@
-"""Judges a patch by a run with it, beside two runs without."""
+"""Judges a patch by a run with it, beside a run without."""
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from ...diagnose import summary
 from ...diagnose.registry import traits_of
 from ...findings import Finding, Gain, Outcome
 from ...policy import TIME_RULES
 from ...recording.evidence import TraceEvidence
-from ...wording import count, duration
-from . import files, printed, values
+from ...wording import count
+from . import files, odd_batches, printed, values
 from .program_run import ProgramRun
 
-# A patch may cost this much more CPU time over the whole run and not count as slower. Two equal runs differ by less.
-NOISE_SHARE = 0.15
-NOISE_SECONDS = 0.3
-LEAST_SPEED_UP = 1.2  # of the steady loop, for a patch that is judged by the clock
 LISTED_DOUBTS = 3
+# Training makes rounding errors grow. Two runs that part after this many results may have done so for that reason.
+FEWEST_AGREEING = 10
+LARGEST_DRIFT = 0.1  # relative; rounding crosses the tolerance by degrees, and a frozen value with a jump
 # The probes that a proof does without, by what each observes. A gap in any other leaves the proof incomplete.
 UNUSED_PROBES = (
     *("memory growth", "GPU memory", "growing graphs", "how gradients are reduced", "the reduce of the gradients"),
@@ -35,61 +33,98 @@ class Judgement:
     outcome: Outcome
     reason: str
     gain: Gain | None = None
+    doubts: tuple[str, ...] = ()
+    may_be_noise: bool = False  # the runs differ, and two runs of the original might too
 
-    def in_doubt(self, doubts: Sequence[str]) -> Judgement:
-        """For a patch that was equal on this run, and is not provably safe."""
-        listed = list(doubts[:LISTED_DOUBTS])
-        if rest := len(doubts) - len(listed):
+    @property
+    def is_equal(self) -> bool:
+        return self.outcome in ("verified", "unsafe")
+
+    def concluded(self) -> Judgement:
+        """A patch that was equal on this run is unsafe if there is any doubt about other runs."""
+        if self.outcome != "verified" or not self.doubts:
+            return self
+        listed = list(self.doubts[:LISTED_DOUBTS])
+        if rest := len(self.doubts) - len(listed):
             listed.append(f"and {count(rest, 'more doubt')}")
-        return Judgement("unsafe", f"in this run, {self.reason}. But {'; '.join(listed)}", self.gain)
+        return replace(self, outcome="unsafe", reason=f"in this run, {self.reason}. But {'; '.join(listed)}")
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a patch, on top of those before it, is to be judged by."""
+
+    cured: Sequence[Finding]  # the last is its own
+    compiled: frozenset[str]  # the labels of the watched results that stand for the code within
+    doubts: Sequence[str]  # from the source
+    is_newly_compiled: bool = False  # it makes a graph of code that ran eagerly
+    catcher: str = ""  # quotes a statement that can catch that code's errors
+
+    @property
+    def is_about_time(self) -> bool:
+        return self.cured[-1].rule in TIME_RULES
 
 
 @dataclass
 class Baseline:
-    """The original program, run twice."""
-
-    first: ProgramRun
-    second: ProgramRun  # has the results of the functions that some patch would compile
-    unseeded: ProgramRun | None = None  # an earlier one, if the program repeats itself only with tfdoctor's seeds
+    observed: ProgramRun  # the program as it is, which gave the findings
+    original: ProgramRun  # seeded, and with the results of the code that some patch would compile
+    again: ProgramRun | None = None  # the same once more; it is made only if a patched run differs
 
     def obstacle(self) -> str:
         """Why nothing can be compared with it."""
-        if failure := self.second.failure or self.first.failure:
-            return f"when it was run again, the original program {failure}"
-        comparison = values.compare(self.first, self.second)
-        difference = comparison.difference
-        if (
-            not difference
-            and not self.first.stopped_at
-            and not printed.repeats(self.first.printed, self.second.printed)
-        ):
-            difference = "it printed another number of lines"
-        if difference:
+        if failure := self.original.failure or (self.again and self.again.failure):
+            return (
+                f"the program {failure} once tfdoctor had seeded it and watched its steps. It ran without those, so "
+                "this is tfdoctor's fault, unless the program fails by chance"
+            )
+        if self.original.was_stopped_between_steps:
+            return "the program was stopped before the end of a step that could be compared. Raise --max-seconds"
+        if self.again and (difference := self._own_difference(self.again)):
             return (
                 f"the program is not deterministic, even with the seeds of Python, NumPy and TensorFlow set: between "
-                f"two runs of the original, {difference}. Seed whatever else it draws from, and start it from the "
-                "same files each time"
+                f"two runs of the original, {difference}. Seed whatever else it draws from"
             )
-        return _gaps(self.first)
+        return _gaps(self.observed) or _gaps(self.original)
 
-    def judge(
-        self, patched: ProgramRun, previous: ProgramRun, cured: Sequence[Finding], compiled: frozenset[str], label: str
-    ) -> Judgement:
-        """`previous` ran with the patches accepted so far. The last of `cured` is the finding to judge by, and
-        `label` that of the function which its patch compiles, if any."""
-        slack = values.SLACK_FOR_COMPILING if any(map(_is_about_time, cured)) else 1.0
-        equality = self.compare(patched, previous, compiled, slack)
-        if equality.outcome != "verified":
-            return equality
-        if left := self._remaining([finding for finding in cured if not _is_about_time(finding)], patched):
-            return Judgement("rejected", f"{left.rule} is still found for {left.subject}")
-        gain = self._gain(patched, previous, cured[-1], compiled, label)
-        if loss := _loss(gain):
-            return Judgement("rejected", loss, gain)
-        return Judgement("verified", equality.reason, gain)
+    def _own_difference(self, again: ProgramRun) -> str:
+        if difference := values.compare(self.original, again).difference:
+            return difference
+        repeats = self.original.was_stopped or printed.repeats(self.original.printed, again.printed)
+        return "" if repeats else "it printed another number of lines"
 
-    def compare(self, patched: ProgramRun, previous: ProgramRun, compiled: frozenset[str], slack: float) -> Judgement:
-        """Whether it does the same, whatever it gains."""
+    def judge(self, patched: ProgramRun, previous: ProgramRun, claim: Claim) -> Judgement:
+        """Whether it does the same, whatever it gains. `previous` ran with the patches accepted so far."""
+        if objection := self._objection(patched, claim):
+            return objection
+        is_compiling = claim.is_newly_compiled or any(finding.rule in TIME_RULES for finding in claim.cured)
+        slack = values.SLACK_FOR_COMPILING if is_compiling else 1.0
+        comparison = values.compare(self.original, patched, claim.compiled, slack)
+        odd_doubts = _about_odd_batches(patched, claim)
+        doubts = (*odd_doubts, *claim.doubts)
+        if comparison.difference and _has_drifted(comparison, patched, claim):
+            drift = (
+                f"the runs then part: {comparison.difference}. From the same variables both forms of the step agree, "
+                "so this is most likely rounding, which training makes grow"
+            )
+            agreeing = count(comparison.results - 1, "result")
+            return Judgement("verified", f"the first {agreeing} are equal", doubts=(drift, *doubts))
+        if difference := comparison.difference or self._difference_in_output(patched, comparison):
+            if _moves_random_streams(previous, patched):
+                moved = "random streams moved, since each trace has its own"
+                return Judgement("not comparable", f"{moved}: {difference}. The patch may be right all the same")
+            return Judgement("rejected", difference, may_be_noise=not comparison.is_in_form)
+        if not comparison.results:
+            return Judgement("not comparable", "the program ended no call whose result could be compared")
+        reason = _agreement(comparison, len(patched.files))
+        if self.original.was_stopped:
+            reason += ", as far as the trial ran"
+        if claim.is_newly_compiled and not odd_doubts:
+            batches = count(len(patched.both_forms) - 1, "odd batch", "odd batches")
+            reason += f"; both forms of the step also agree on {batches}"
+        return Judgement("verified", reason, doubts=doubts)
+
+    def _objection(self, patched: ProgramRun, claim: Claim) -> Judgement | None:
         if patched.failure:
             outcome: Outcome = "not comparable" if patched.captured.was_hindered else "rejected"
             return Judgement(outcome, f"with it, the program {patched.failure}")
@@ -99,37 +134,30 @@ class Baseline:
             return Judgement("not comparable", gaps)
         if new := self._new_finding(patched):
             return Judgement("rejected", f"it brings a new finding: {new.severity}[{new.rule}] {new.message}")
-        comparison = values.compare(self.second, patched, compiled, slack)
-        if difference := comparison.difference or self._difference_in_output(patched, comparison):
-            if _moves_random_streams(previous, patched):
-                moved = "random streams moved, since each trace has its own"
-                return Judgement("not comparable", f"{moved}: {difference}. The patch may be right all the same")
-            return Judgement("rejected", difference)
-        if not comparison.results:
-            return Judgement("not comparable", "the program ended no call whose result could be compared")
-        limit = f", up to the limit of {count(self.first.stopped_at, 'call')}" if self.first.stopped_at else ""
-        seeds = ", with seeds that tfdoctor set" if self.unseeded else ""
-        return Judgement("verified", _agreement(comparison, len(patched.files)) + limit + seeds)
+        # A finding about time depends on the machine, and may outlast a patch that helps. The clock judges that patch.
+        if left := self._remaining([finding for finding in claim.cured if finding.rule not in TIME_RULES], patched):
+            return Judgement("rejected", f"{left.rule} is still found for {left.subject}")
+        return None
 
     def _difference_in_output(self, patched: ProgramRun, comparison: values.Comparison) -> str:
-        is_cut_short = bool(self.first.stopped_at)
+        original, again = self.original, self.again or self.original
         rounding = comparison.largest_error
         if found := printed.difference(
-            self.first.printed, self.second.printed, patched.printed, is_cut_short, rounding
+            original.printed, again.printed, patched.printed, original.was_stopped, rounding
         ):
             return "it prints something else" if patched.hides_values else found
-        return files.difference(self.first.files, self.second.files, patched.files, rounding, is_cut_short)
+        return files.difference(original.files, again.files, patched.files, rounding, original.was_stopped)
 
     def _remaining(self, cured: Sequence[Finding], patched: ProgramRun) -> Finding | None:
         """Two lines of one function can have the same fault, so they are counted."""
-        allowed = Counter(_identity(each, self.first) for each in self.first.report.findings)
-        allowed -= Counter(_identity(each, self.first) for each in cured)
-        surplus = Counter(_identity(each, patched) for each in patched.report.findings) - allowed
-        return next((each for each in cured if surplus[_identity(each, self.first)]), None)
+        allowed = Counter(_identity(finding, self.observed) for finding in self.observed.report.findings)
+        allowed -= Counter(_identity(finding, self.observed) for finding in cured)
+        surplus = Counter(_identity(finding, patched) for finding in patched.report.findings) - allowed
+        return next((finding for finding in cured if surplus[_identity(finding, self.observed)]), None)
 
     def _new_finding(self, patched: ProgramRun) -> Finding | None:
-        originals = filter(None, (self.first, self.second, self.unseeded))
-        known = {(each.rule, each.subject) for run in originals for each in run.report.findings}
+        originals = filter(None, (self.observed, self.original, self.again))
+        known = {(finding.rule, finding.subject) for run in originals for finding in run.report.findings}
         for finding in patched.report.findings:
             traits = traits_of(finding.rule)
             is_grave = finding.severity != "note" or traits.definite
@@ -137,50 +165,35 @@ class Baseline:
                 return finding
         return None
 
-    def _gain(
-        self, patched: ProgramRun, previous: ProgramRun, finding: Finding, compiled: frozenset[str], label: str
-    ) -> Gain:
-        lines = _lines_that_trace(self.first, finding)
-        names = {each.function.name for each in self.first.all_traces if each.function.defined in finding.locations}
-        pairs = zip(self.second.results(compiled), patched.results(compiled), strict=False)
-        times = [(old, new.seconds) for old, new in pairs]
-        own = [
-            (old.seconds, new)
-            for old, new in times
-            if (old.watched == label if label else (old.file, old.line) in lines and (not names or old.name in names))
-        ]
-        first, *later = own or [(old.seconds, new) for old, new in times]
-        before, after = zip(*(later or [first]), strict=True)
-        cpu_before = previous.cpu_seconds
-        if previous is self.first:  # which also gathered evidence
-            cpu_before = min(cpu_before, self.second.cpu_seconds)
-        return Gain(
-            traces=(previous.traces, patched.traces),
-            compiles=(previous.compiles, patched.compiles),
-            first_call_seconds=first,
-            later_call_seconds=(statistics.fmean(before), statistics.fmean(after)),
-            cpu_seconds=(cpu_before, patched.cpu_seconds),
-            loop_seconds=self._loop_seconds(previous, patched) if _is_about_time(finding) else None,
-        )
 
-    def _loop_seconds(self, previous: ProgramRun, patched: ProgramRun) -> tuple[float, float]:
-        """Or the times of the whole runs, where no loop was seen. The faster original counts."""
-        earlier = [self.first, self.second] if previous is self.first else [previous]
-        loops = [run.loop_seconds for run in earlier if run.loop_seconds]
-        if loops and patched.loop_seconds:
-            return min(loops), patched.loop_seconds
-        return min(run.working_seconds for run in earlier), patched.working_seconds
+def _about_odd_batches(patched: ProgramRun, claim: Claim) -> list[str]:
+    """At most one doubt, with the first batch that shows a difference."""
+    if not claim.is_newly_compiled:
+        return []
+    for tried in patched.both_forms:
+        if found := odd_batches.disagreement(tried, claim.catcher):
+            return [found]
+    if batch := patched.untried_batch:
+        return [f"the trial of odd batches did not get past {batch}"]
+    return (
+        [] if patched.both_forms else ["it could not be given odd batches, on which a graph may differ from eager code"]
+    )
 
 
-def _is_about_time(finding: Finding) -> bool:
-    """Such a finding depends on the machine, and may outlast a patch that helps. So the clock judges the patch."""
-    return finding.rule in TIME_RULES
+def _has_drifted(comparison: values.Comparison, patched: ProgramRun, claim: Claim) -> bool:
+    """Whether the difference is one that rounding explains."""
+    if comparison.is_in_form or comparison.results <= FEWEST_AGREEING or not patched.both_forms:
+        return False
+    last_batch = patched.both_forms[0]
+    if last_batch.plain_error or odd_batches.disagreement(last_batch, claim.catcher):
+        return False
+    return comparison.jump <= LARGEST_DRIFT or not claim.doubts
 
 
 def _identity(finding: Finding, run: ProgramRun) -> tuple[object, ...]:
     """Not its line, which a patch moves. Two functions can have a parameter of one name, and the same caller."""
     location = finding.location
-    defined = {each.function.name for each in run.all_traces if each.function.defined in finding.locations}
+    defined = {traces.function.name for traces in run.all_traces if traces.function.defined in finding.locations}
     return finding.rule, finding.subject, location and (location.file, location.function), frozenset(defined)
 
 
@@ -190,40 +203,22 @@ def _gaps(run: ProgramRun) -> str:
             return f"not all could be observed: {gap.what}: {gap.reason}"
     # What is left is a rule that failed. Its finding would seem to be cured.
     failures = set(run.report.not_observed) - set(summary.not_observed(run.job))
-    return next((f"not all could be observed: {each}" for each in sorted(failures) if "retrace" in each), "")
-
-
-def _lines_that_trace(run: ProgramRun, finding: Finding) -> Collection[tuple[str, int]]:
-    sites = [each.site.location for each in run.all_traces if each.made in finding.locations]
-    sites += [each.site.location for each in run.all_traces if finding.location in each.site.stack]
-    return {(location.file, location.line) for location in (*finding.locations, *sites) if location}
+    return next((f"not all could be observed: {failure}" for failure in sorted(failures) if "retrace" in failure), "")
 
 
 def _moves_random_streams(before: ProgramRun, after: ProgramRun) -> bool:
-    """Whether a function that draws random numbers is now traced another number of times."""
+    """Whether a function that draws from a stream of its own is now traced another number of times."""
 
-    def traces(run: ProgramRun) -> Counter[str]:
-        evidence = (each for recording in run.job.recordings for each in recording.of(TraceEvidence))
-        random = {each.function for each in evidence if each.random}
-        return Counter(t.function.name for t in run.all_traces if t.function in random for _ in range(t.count))
+    def traces_of_drawing_functions(run: ProgramRun) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for recording in run.job.recordings:
+            drawing = {evidence.function for evidence in recording.of(TraceEvidence) if evidence.random}
+            for traces in run.all_traces:
+                if traces.function in drawing and traces.function.name.rpartition(".")[2] not in run.settings.drawing:
+                    counts[traces.function.name] += traces.count
+        return counts
 
-    return traces(before) != traces(after)
-
-
-def _loss(gain: Gain) -> str:
-    if gain.loop_seconds:
-        before, after = gain.loop_seconds
-        # On a crowded machine the clock can hide a gain that the CPU time shows.
-        saves_work = gain.cpu_seconds[0] >= LEAST_SPEED_UP * gain.cpu_seconds[1] and before > after
-        if saves_work or before >= LEAST_SPEED_UP * after:
-            return ""
-        return f"it gains too little: the loop took {duration(before)}, and now {duration(after)}"
-    if gain.traces[1] >= gain.traces[0]:
-        return f"it saves no trace: {gain.traces[0]:,} became {gain.traces[1]:,}"
-    if gain.compiles[1] > gain.compiles[0]:
-        return f"XLA compiles more often: {gain.compiles[0]:,} became {gain.compiles[1]:,}"
-    before, after = gain.cpu_seconds
-    return "it is slower" if after > before * (1 + NOISE_SHARE) + NOISE_SECONDS else ""
+    return traces_of_drawing_functions(before) != traces_of_drawing_functions(after)
 
 
 def _agreement(comparison: values.Comparison, written: int) -> str:

@@ -23,6 +23,8 @@ class Saving:
     hurry_until: float = 0.0  # by the session's clock: until then every tick saves, whatever that costs
     # Ends the recording here, as the end of the program would. It is true for the one caller that did so.
     close: Callable[[], bool] = lambda: False
+    # Set in `finish`, for work that must not show in the recording. It runs after the last save, with every hook off.
+    afterwards: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True)

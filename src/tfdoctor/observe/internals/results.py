@@ -18,6 +18,13 @@ def is_eager() -> bool:
     return bool(context.executing_eagerly())
 
 
+def count_of_tensors() -> int:
+    """It rises with each eager tensor that is made, and with each reading."""
+    from tensorflow.python.framework import ops
+
+    return int(ops.uid())
+
+
 def wrap_vectorizing(patches: Patches, make_wrapper: Callable[[AnyFunction], AnyFunction]) -> None:
     """The jacobians, and the `pfor` behind `tf.vectorized_map`."""
     from tensorflow.python.eager import backprop

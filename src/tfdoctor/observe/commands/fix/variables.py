@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ....recording.transcript import FinalVariable
@@ -32,6 +32,10 @@ class VariableKeeper:
         reference = (lambda: variable) if self._bytes <= KEPT_BYTES else weakref.ref(variable)
         location = self._stacks.nearest(sys._getframe())
         self._known[identity] = reference, location.source.strip() if location else ""
+
+    def among(self, storages: Collection[int]) -> list[Any]:
+        variables = [reference() for storage, (reference, _) in list(self._known.items()) if storage in storages]
+        return [variable for variable in variables if variable is not None and results.value_of(variable) is not None]
 
     def read(self) -> tuple[FinalVariable, ...]:
         """In the order in which they were made."""

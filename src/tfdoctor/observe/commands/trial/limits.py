@@ -14,7 +14,6 @@ from ..holding import hold_for_launcher
 
 # A program is best stopped between two steps. It is stopped wherever it is, if none ends this soon after the limit.
 STEP_SECONDS = 1.0
-FIRST_STEP_SECONDS = 10.0  # in place of that under `fix`, which can compare only runs that end after a step
 
 
 class StopProbe(Probe):
@@ -44,17 +43,10 @@ class StopProbe(Probe):
 
     def _count_step(self) -> None:
         self._steps += 1
-        is_at_limit = self._steps >= self._most_steps or self.context.clock() >= self._seconds
-        # The transcript of `fix` counts steps in a way that a patch does not change, and stops the program itself.
-        if is_at_limit and not self.context.settings.fixing:
+        if self._steps >= self._most_steps or self.context.clock() >= self._seconds:
             hold_for_launcher(self.context)
 
     def tick(self) -> None:
-        overtime = self.context.clock() - self._seconds
-        if not self.context.settings.fixing:
-            is_overdue = overtime > STEP_SECONDS
-        else:
-            is_overdue = overtime > FIRST_STEP_SECONDS and not self._steps
-        if is_overdue:
+        if self.context.clock() > self._seconds + STEP_SECONDS:
             self._seconds = math.inf
             visits.request(self.guarded(lambda: hold_for_launcher(self.context)))

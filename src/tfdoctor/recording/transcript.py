@@ -32,11 +32,15 @@ class Digest:
 
     @property
     def numbers(self) -> array.array[float]:
-        return array.array("d", binascii.a2b_base64(self.packed))
+        return unpack(self.packed)
 
 
 def pack(numbers: Iterable[float]) -> str:
     return binascii.b2a_base64(array.array("d", numbers).tobytes(), newline=False).decode()
+
+
+def unpack(packed: str) -> array.array[float]:
+    return array.array("d", binascii.a2b_base64(packed))
 
 
 @dataclass(frozen=True)
@@ -104,10 +108,23 @@ class Distance:
     """Euclidean lengths, for a result or a variable."""
 
     name: str
-    apart: float  # between the two forms; infinite if their shapes, or any integers, differ
-    size: float  # in the plain form
-    moved: float  # by the plain form, for a variable
-    precision: str  # the dtype, where rounding may excuse a difference
+    packed: str  # the three below, which may not be finite
+    precision: str = ""  # the dtype, where rounding may excuse a difference
+
+    @property
+    def apart(self) -> float:
+        """Between the two forms. It is infinite if their shapes differ, or any integers do."""
+        return unpack(self.packed)[0]
+
+    @property
+    def size(self) -> float:
+        """In the plain form."""
+        return unpack(self.packed)[1]
+
+    @property
+    def moved(self) -> float:
+        """For a variable, by the plain form."""
+        return unpack(self.packed)[2]
 
 
 @dataclass(frozen=True)

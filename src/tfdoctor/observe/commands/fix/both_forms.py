@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....recording.transcript import BothForms, Distance, Trying
+from ....recording.transcript import BothForms, Distance, Trying, pack
 from ...core import values
 from ...internals import random_operations
 from .odd_batches import Batch, odd_batches
@@ -95,16 +95,16 @@ def _distance(name: str, plain: Any, compiled: Any, before: Any = None) -> Dista
     np = sys.modules["numpy"]
     plain, compiled = np.asarray(plain), np.asarray(compiled)
     if plain.shape != compiled.shape:
-        return Distance(name, math.inf, 0.0, 0.0, "")
+        return Distance(name, pack([math.inf, 0.0, 0.0]))
     if "float" not in plain.dtype.name and "complex" not in plain.dtype.name:
-        return Distance(name, 0.0 if np.array_equal(plain, compiled) else math.inf, 0.0, 0.0, "")
+        return Distance(name, pack([0.0 if np.array_equal(plain, compiled) else math.inf, 0.0, 0.0]))
     wide = plain.astype("complex128" if "complex" in plain.dtype.name else "float64")
     with np.errstate(all="ignore"):
         # Where both have the same NaN or infinity, as in a mask, they do not differ.
         is_same = (wide == compiled) | (np.isnan(wide) & np.isnan(compiled.astype(wide.dtype)))
         apart = np.linalg.norm(np.where(is_same, 0, wide - compiled).ravel())
         moved = 0.0 if before is None else np.linalg.norm((wide - before).ravel())
-        return Distance(name, float(apart), float(np.linalg.norm(wide.ravel())), float(moved), plain.dtype.name)
+        return Distance(name, pack([apart, np.linalg.norm(wide.ravel()), moved]), plain.dtype.name)
 
 
 def _is_weight(variable: Any) -> bool:

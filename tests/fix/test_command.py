@@ -31,7 +31,7 @@ for step in itertools.count(1):
     print(decay(rate).numpy(), total(tf.ones([step])).numpy(), label(tf.constant("a"), step).numpy())
 """
 
-# A library's state decides the first function's results. The second's stream belongs to a trace.
+# A library's state decides the first function's results. The second draws from a seeded stream.
 HIDDEN = """\
 import pathlib, queue, sys
 import tensorflow as tf
@@ -99,7 +99,7 @@ def test_applies_what_is_verified_within_a_limit(project):
     found = patches(project)
     verdicts = {subject: patch["verdict"] for subject, patch in found.items()}
     assert verdicts == {"rate": "verified", "x": "verified", "step": "refused"}
-    assert found["x"]["reason"].endswith("up to the limit of 36 calls")
+    assert found["x"]["reason"].endswith("as far as the trial ran")
     assert all(found[subject]["gain"] for subject in ("rate", "x"))
     expected = ENDLESS.replace("decay(rate).", "decay(tf.constant(rate, tf.float32)).")
     assert path.read_text() == expected.replace("function\ndef total", "function(reduce_retracing=True)\ndef total")
@@ -123,14 +123,14 @@ def test_a_patch_that_changes_results_leaves_nothing_behind(project, tmp_path_fa
     assert not (project.folder / "last.txt").exists() and not outside.exists()
     found = patches(project)
     assert found["step"]["verdict"] == "rejected" and found["step"]["reason"].endswith("has other contents")
-    assert found["x"]["verdict"] == "not comparable" and "random streams moved" in found["x"]["reason"]
+    assert found["x"]["verdict"] == "unsafe" and "seed" in found["x"]["reason"]
     assert (done.returncode, done.stdout, path.read_text()) == (0, "", HIDDEN)
 
 
 @pytest.mark.parametrize(
     ("draw", "verdict", "words"),
     [
-        ("random.random()", "verified", "with seeds that tfdoctor set"),
+        ("random.random()", "verified", "10 results"),
         ("random.SystemRandom().random()", "not comparable", "not deterministic"),
     ],
 )
@@ -159,3 +159,27 @@ def test_on_a_terminal_it_asks_first(project, answer, is_run):
     assert any(project.folder.glob(".tfdoctor/*/files/**/ran")) == is_run
     os.close(keyboard)
     os.close(terminal)
+
+
+# It seems to have a GPU, and draws without a seed.
+BESIDE_A_GPU = """\
+import os
+exists = os.path.exists
+os.path.exists = lambda path: path == "/dev/nvidiactl" or exists(path)
+import tensorflow as tf
+
+rows = tf.random.normal([8, 4])
+scale = tf.function(lambda x, factor: x * factor)
+for step in range(12):
+    scale(rows, step * 0.5)
+from tensorflow.python.framework import config
+print(config.is_op_determinism_enabled())
+"""
+
+
+def test_findings_come_from_a_run_without_op_determinism(project):
+    project.write("train.py", BESIDE_A_GPU)
+    project.tfdoctor("fix", "--json", "report.json", "train.py", env={"CUDA_VISIBLE_DEVICES": "0"})
+    (patch,) = patches(project).values()
+    (first,) = project.folder.glob(".tfdoctor/*/output.txt")
+    assert patch["verdict"] in ("verified", "unsafe") and first.read_text() == "False\n"

@@ -300,8 +300,8 @@ def _where_stopped(observed: ProgramRun) -> str:
     if observed.settings.is_limited:
         return f"The program was stopped at the limit that you set, {place}."
     return (
-        f"The program was stopped {place}, once its loop was steady, and each later trial at the same step. What comes "
-        "after that was not run; --max-seconds goes further."
+        f"The program was stopped {place}, once its loop was steady, and the later trials after as long. What comes "
+        "after that was not observed; --max-seconds goes further."
     )
 
 

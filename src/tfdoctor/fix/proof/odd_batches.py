@@ -36,6 +36,11 @@ def disagreement(tried: BothForms, catcher: str) -> str:
     return different and f"{given}, the compiled step gives other values in {different}"
 
 
+def was_compared(tried: BothForms, catcher: str) -> bool:
+    """False where the forms need not agree, so that the batch is no evidence."""
+    return bool(catcher) if tried.plain_error else _is_finite(tried)
+
+
 def _is_finite(tried: BothForms) -> bool:
     return all(math.isfinite(distance.size) for distance in (*tried.results, *tried.weights, *tried.others))
 

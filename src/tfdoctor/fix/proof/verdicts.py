@@ -120,7 +120,8 @@ class Baseline:
         if self.original.was_stopped:
             reason += ", as far as the trial ran"
         if claim.is_newly_compiled and not odd_doubts:
-            batches = count(len(patched.both_forms) - 1, "odd batch", "odd batches")
+            compared = sum(odd_batches.was_compared(tried, claim.catcher) for tried in patched.both_forms[1:])
+            batches = count(compared, "odd batch", "odd batches")
             reason += f"; both forms of the step also agree on {batches}"
         return Judgement("verified", reason, doubts=doubts)
 

@@ -42,7 +42,9 @@ def run_many_steps(case: Case) -> list[Proposal]:
     calls = [call for call in source.calls_at(tiny.fit.compiled.line) if last_name(call.func) == "compile"]
     edit = tuple(edits.set_keyword(source, call, "steps_per_execution", str(stride)) for call in calls)
     doubts = [doubt for where, call in case.project.nodes(ast.Call) for doubt in _about_call(case, where, call, stride)]
-    return [Proposal(f"run {stride} steps in each compiled call", edit, doubts, WatchedResults(KERAS_RUNS))]
+    return [
+        Proposal(f"run {stride} steps in each compiled call", edit, doubts, WatchedResults(KERAS_RUNS, stride=stride))
+    ]
 
 
 def _about_call(case: Case, source: SourceFile, call: ast.Call, stride: int) -> Iterator[str]:

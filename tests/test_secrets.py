@@ -174,8 +174,8 @@ def test_the_error_of_a_trace_limit():
 )
 def test_of_a_failing_program_fix_gives_only_the_exceptions_class(tmp_path, errors, ending):
     (tmp_path / "errors").write_text(errors)
-    captured = SimpleNamespace(is_overdue=False, status=1, errors=tmp_path / "errors")
-    assert ProgramRun(captured, None, 0.0, None).failure == "ended with status 1" + ending
+    captured = SimpleNamespace(is_overdue=False, was_hindered=False, status=1, errors=tmp_path / "errors")
+    assert ProgramRun(captured, None).failure == "ended with status 1" + ending
 
 
 @pytest.mark.parametrize(("task", "role"), [("worker", "worker 1"), (SECRET, "")])

@@ -37,7 +37,8 @@ def test_an_endless_unseeded_program_on_a_machine_with_one_device(project):
     project.write("train.py", UNSEEDED)
     project.write("pyproject.toml", '[tool.tfdoctor]\nselect = ["leak"]')  # it does not bind this command
     script = "python train.py; touch deployed"
-    done = project.tfdoctor("replicas", "--replicas", "3", "--no-values", "--json", "report.json", "sh", "-c", script)
+    options = ["--replicas", "3", "--no-values", "--json", "report.json", "--allow-writes", "."]
+    done = project.tfdoctor("replicas", *options, "sh", "-c", script)
     assert done.returncode == 1, done.stderr
     assert "more than once" in done.stderr
     (finding,) = project.json()["findings"]

@@ -147,7 +147,7 @@ def observe_and_report(target: Target, settings: Settings, reporting: Reporting,
     early = _EarlyReport(folder, reporting)
     with alerting(reporting.config, folder) if live else contextlib.nullcontext():
         manifest = run_observed(target.command, folder, settings, trials, early.give)
-    if manifest.stopped and sys.stderr.isatty():
+    if manifest.stopped:
         click.echo(err=True)  # the program may have been in the middle of a progress bar
     job = load_run(folder, manifest)
     report = diagnose(job)

@@ -65,9 +65,8 @@ def argument_names(concrete: Any) -> list[str]:
     paths = [path[2:] for path, leaf in leaves if hasattr(leaf, "dtype") and hasattr(leaf, "is_compatible_with")]
     if len(paths) != len(names):
         return names
-    return [
-        name + "".join(f"[{values.key_text(key)}]" for key in path) for name, path in zip(names, paths, strict=True)
-    ]
+    steps = ["".join(f"[{values.key_text(key)}]" for key in path) for path in paths]
+    return [name + step.replace('"', "'") for name, step in zip(names, steps, strict=True)]
 
 
 def flat_inputs(concrete: Any, arguments: Any) -> list[Any]:

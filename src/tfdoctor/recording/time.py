@@ -161,6 +161,8 @@ class Stage:
     size: int = 0  # of a batch
     loader: Loader | None = None
     inputs: tuple[int, ...] = ()  # the stages that it reads, by their index
+    element_bytes: int = 0  # of each element that it gives; 0 if their dtypes and static shapes do not tell
+    has_open_rows: bool = False  # the first size of its elements is open, and `element_bytes` is for one row
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ _FOR_BATCHES = {"tensorflow.io.parse_single_example": "parse_example"}
 
 
 def end_stall(case: Case) -> list[Proposal]:
+    """A proposal without doubts comes before one that has some, as a cache always does."""
     stalls = stalls_of(case.recording, shares_of(case.recording))
     stall = next(each for each in stalls if each.location == case.finding.location)
     if stall.cure == "workers":
@@ -40,7 +41,7 @@ def end_stall(case: Case) -> list[Proposal]:
             refusals.append(refusal)
     if not proposals:
         raise refusals[0]
-    return proposals
+    return sorted(proposals, key=lambda proposal: bool(proposal.doubts))
 
 
 def _threads_for(stall: Stall) -> int:

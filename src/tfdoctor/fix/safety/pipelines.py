@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from ...recording.time import Stage
+from ...wording import listing, size
 from ..case import Case
 from ..reading import stages
 from ..reading.source import SourceFile, last_name, position, root_of
@@ -39,14 +40,29 @@ def check_parallel(case: Case, upstream: Sequence[Stage], source: SourceFile, ca
 
 
 def check_cache(case: Case, upstream: Sequence[Stage], source: SourceFile, call: ast.Call) -> list[str]:
-    found = list(_about_functions(case, upstream, "may give something else in a later pass"))
+    """There is always a doubt, since a trial does not show how much data a full run has."""
+    found = [_about_memory(upstream[-1])]
+    found += _about_functions(case, upstream, "may give something else in a later pass")
+    changing = []
     for stage in upstream:
         is_shuffled = stage.method == "list_files" and "shuffle=False" not in _text_of(case, stage)
         if stage.method == "shuffle" or is_shuffled or stage.is_stateful:
             raise Refusal(f"{_name(stage)} differs from pass to pass, and a cache after it would repeat the first")
-        if stage.decodes or stage.method not in REPEATING:
-            found.append(f"what {_name(stage)} gives may change between passes, or be too much to keep in memory")
+        if stage.decodes or stage.method not in (*REPEATING, "from_generator"):  # a generator has a doubt of its own
+            changing.append(_name(stage))
+    if changing:
+        found.append(f"what comes from {listing(changing)} may change between passes")
     return found + list(_about_other_builds(case, source, call))
+
+
+def _about_memory(stage: Stage) -> str:
+    if not stage.element_bytes:
+        kept = "each element, whose size is not known,"
+    elif stage.has_open_rows:
+        kept = f"{size(stage.element_bytes)} for each row of each element"
+    else:
+        kept = f"{size(stage.element_bytes)} for each element"
+    return f"a cache after {_name(stage)} keeps {kept} in memory, and a full run may have more elements than fit"
 
 
 def _about_functions(case: Case, upstream: Sequence[Stage], risk: str) -> Iterator[str]:

@@ -15,6 +15,7 @@ MOST_OPERATIONS = 5000  # of a stage's function that are looked at; a larger one
 # TensorFlow marks these as stateful, yet they change nothing and draw nothing. Python's own state cannot be seen.
 _REPEATABLE_OPS = frozenset({"PyFunc", "EagerPyFunc", "ReadFile", "Assert", "LookupTableFindV2"})
 _DECODING_OPS = frozenset({"ReadFile", "DecodeImage", "DecodeJpeg", "DecodeAndCropJpeg", "DecodePng", "DecodeWav"})
+_UNSIZED_DTYPES = ("string", "variant", "resource")
 
 
 def executing_eagerly() -> Callable[[], bool]:
@@ -101,6 +102,29 @@ def is_parallel(dataset: Any) -> bool:
 def batch_size(dataset: Any) -> int:
     size: Any = values.instance_dict(dataset).get("_batch_size")
     return int(size._numpy()) if values.is_named(size, "EagerTensor") and not size._shape_tuple() else 0
+
+
+def element_size(dataset: Any) -> tuple[int, bool]:
+    """The bytes in an element, or 0 if they are not known, and whether they are for one row of an open first size."""
+    from tensorflow.python.util import nest
+
+    if not str(type(dataset).__module__).startswith("tensorflow."):
+        return 0, False
+    try:
+        specs = nest.flatten(dataset.element_spec)
+    except (AttributeError, NotImplementedError, TypeError):
+        return 0, False
+    for spec in specs:
+        if type(spec).__name__ != "TensorSpec" or spec.shape.rank is None or spec.dtype.name in _UNSIZED_DTYPES:
+            return 0, False
+    has_open_rows = all(spec.shape.rank and spec.shape.as_list()[0] is None for spec in specs)
+    total = 0
+    for spec in specs:
+        elements = (spec.shape[1:] if has_open_rows else spec.shape).num_elements()
+        if elements is None:
+            return 0, False
+        total += elements * spec.dtype.size
+    return total, has_open_rows
 
 
 def is_stateful(graph: Any) -> bool:

@@ -135,6 +135,7 @@ class StageNotes:
         self._by_dataset[dataset] = note
 
         stage = note.stage
+        element_bytes, has_open_rows = pipelines.element_size(dataset)
         note.stage = dataclasses.replace(
             stage,
             function=pending.function or stage.function,
@@ -143,6 +144,8 @@ class StageNotes:
             is_stateful=stage.is_stateful or pending.is_stateful,
             decodes=stage.decodes or pending.decodes,
             size=pipelines.batch_size(dataset) or stage.size,
+            element_bytes=element_bytes,
+            has_open_rows=has_open_rows,
         )
         if pending.tokens and note.loader is None:
             unnamed = Loader("generator" if method == "from_generator" else "function")

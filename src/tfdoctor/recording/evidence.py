@@ -83,6 +83,8 @@ class Reach:
     values: tuple[MutableValue, ...] = ()
     numbers: tuple[Name, ...] = ()  # the names that hold Python numbers, or containers of them
     is_whole: bool = False  # false if there was too much to look through, or nothing was looked at
+    stock_attributes: tuple[Name, ...] = ()  # those that Keras or TensorFlow gave to any of the "stock" values
+    inherited_attributes: tuple[Name, ...] = ()  # the same, for those among them whose class is the user's
 
 
 @dataclass(frozen=True)
@@ -132,7 +134,7 @@ class TraceEvidence(Record):
     size_reads: tuple[SizeRead, ...] = ()
     sizes_follow: bool = False  # shapes in the graph differed although those of the arguments did not
     random: bool = False  # the graph draws from TensorFlow's stateful random stream
-    checks_indices: bool = False  # an operation of the graph raises an error for an index that is out of range
+    checks_indices: bool = False  # no longer gathered; older recordings have it
     graphs: tuple[GraphSummary, ...] = ()
     reach: Reach = Reach()
     callers: tuple[Reach, ...] = ()  # for a library's function: of the user's plain functions that made it trace
@@ -148,6 +150,25 @@ class KerasInputs(Record):
     location: Location
     single_batches: bool  # every call was given arrays that fit in one batch
     small: bool = False  # every call was given arrays that are small enough to be made one batch
+
+
+@dataclass(frozen=True)
+class FinishedKerasCall(Record):
+    """A line at which Keras's `evaluate` or `predict` ran to its end. Validation is an `evaluate` at `fit`'s line."""
+
+    KIND = "finished-keras-call"
+
+    location: Location
+    method: Name
+
+
+@dataclass(frozen=True)
+class GlobalSeed(Record):
+    """The program, or a library that it called, set TensorFlow's global seed."""
+
+    KIND = "global-seed"
+
+    location: Location | None = None
 
 
 @dataclass(frozen=True)

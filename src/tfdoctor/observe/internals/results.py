@@ -97,9 +97,11 @@ def draws_at_random(op: Any) -> bool:
     return "seed2" in op.node_def.attr
 
 
-def checks_indices(op: Any) -> bool:
-    """Whether its kernel for a CPU raises an error for an index that is out of range."""
-    return any(word in op.type for word in ("Gather", "Scatter", "Segment", "Sparse"))
+def on_global_seed(patches: Patches, listener: Callable[[Any], None]) -> None:
+    """Calls `listener(seed)` for `tf.random.set_seed`, under any of its names."""
+    from tensorflow.python.eager import context
+
+    patches.before(context, "set_global_seed", lambda seed: listener(seed))
 
 
 def constant_content(op: Any) -> bytes:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from ....recording.common import Location, Record
 from ....recording.evidence import (
     KERAS_BATCH_SIZE,
     Body,
+    FinishedKerasCall,
+    GlobalSeed,
     GraphSummary,
     KerasInputs,
     SizeRead,
@@ -28,6 +32,7 @@ from ...core.probe import Context, Probe
 from ...internals import graphs, keras, results
 from ...internals.functions import entry_point
 from ...internals.key_parts import Part
+from .. import seeding
 from . import graph_summaries
 from .inputs import InputTally, parts_of, saved_parts
 from .reach import ReachFinder
@@ -72,7 +77,6 @@ class _FunctionEvidence:
     traces: int = 0
     sizes_follow: bool = False
     random: bool = False
-    checks_indices: bool = False
 
     def compare(self, old: _Graph, new: _Graph) -> None:
         changed = {key: (old.parts[key], part) for key, part in new.parts.items() if key in old.parts}
@@ -98,6 +102,8 @@ class EvidenceProbe(Probe):
             lambda: _FunctionEvidence(ReachFinder(context.stacks.is_user_file))
         )
         self._keras_inputs: dict[Location, KerasInputs] = {}
+        self._finished_calls: dict[FinishedKerasCall, None] = {}
+        self._seed: GlobalSeed | None = None
         self._variable_reads: dict[Location, None] = {}
         self._files: tuple[str, ...] = ()
         # What nested traces and shape reads add, until the outermost trace ends.
@@ -110,9 +116,20 @@ class EvidenceProbe(Probe):
         results.on_size_read(self.patches, self.guarded(self._on_size_read))
         keras.before_method(self, "predict", self._on_predict)
         keras.before_method(self, "fit", self._on_fit)
+        for method in ("evaluate", "predict"):
+            keras.after_method(self, method, functools.partial(self._on_finished_call, method))
+        results.on_global_seed(self.patches, self.guarded(self._on_seed))
         results.on_new_variable(self.patches, self.guarded(self._on_variable))
         if not self.context.settings.proving:
             results.on_variable_read(self.patches, self.guarded(self._on_variable_read))
+
+    def _on_finished_call(self, method: str, /, *_args: Any, **_kwargs: Any) -> None:
+        if location := self.context.stacks.nearest(sys._getframe()):
+            self._finished_calls[FinishedKerasCall(location, method)] = None
+
+    def _on_seed(self, seed: Any) -> None:
+        if seed is not None and self._seed is None and not _is_seeded_by_tfdoctor(sys._getframe()):
+            self._seed = GlobalSeed(self.context.stacks.nearest(sys._getframe()))
 
     def _on_variable_read(self) -> None:
         if results.is_eager() and (location := self.context.stacks.nearest(sys._getframe())):
@@ -165,7 +182,6 @@ class EvidenceProbe(Probe):
                 tally.inputs[key].open_sizes(part)
         if tally.traces < COMPARED_TRACES:
             tally.random |= any(results.draws_at_random(operation.op) for operation in operations)
-            tally.checks_indices |= any(results.checks_indices(operation.op) for operation in operations)
             structure, graph = tuple(operation.op.type for operation in operations), _describe(parts, operations)
             if structure in tally.graphs:
                 tally.compare(tally.graphs[structure], graph)
@@ -213,17 +229,27 @@ class EvidenceProbe(Probe):
                 size_reads=tuple(SizeRead(*line, line in tally.varying_sizes) for line in size_lines),
                 sizes_follow=tally.sizes_follow,
                 random=tally.random,
-                checks_indices=tally.checks_indices,
                 graphs=tuple(tally.summaries),
                 reach=tally.reach.record(),
                 callers=tuple(finder.record() for finder in list(tally.callers.values())),
                 made=next((instance.made for instance in reversed(list(tally.instances))), None),
             )
         yield from list(self._keras_inputs.values())
+        yield from list(self._finished_calls)
+        if self._seed:
+            yield self._seed
         if self._variable_reads:
             yield VariableReads(tuple(self._variable_reads))
         if self._files:
             yield UserFiles(self._files)
+
+
+def _is_seeded_by_tfdoctor(frame: FrameType | None) -> bool:
+    while frame is not None:
+        if frame.f_globals is vars(seeding):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _add_summary(tally: _FunctionEvidence, trace: Trace, parts: Parts, has_made_variables: bool) -> None:

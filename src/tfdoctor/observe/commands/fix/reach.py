@@ -4,7 +4,7 @@ The walk starts at a function and its arguments. From one of the user's function
 names, its closure and its defaults. From one of the user's objects it goes to each attribute that any function found
 so far names, and to the methods that Python or Keras call unasked. New functions bring new names, so objects are
 visited again until nothing is added. Inside a library's objects it looks only for more of the user's code, such as a
-custom layer or an activation.
+custom layer or an activation, and notes which attributes are the library's.
 
 It runs none of the program's code, and keeps only names.
 """
@@ -45,7 +45,8 @@ _PURE_MODULES = (
 # These run when an object is made, built or saved, and not when it is used.
 _SET_UP_METHODS = frozenset(
     {"__init__", "__new__", "__post_init__", "__init_subclass__", "__repr__", "__str__", "__del__", "__annotate_func__"}
-    | {"build", "get_config", "from_config", "compile", "fit", "evaluate", "summary", "save"}
+    | {"build", "get_config", "from_config", "compile", "fit", "evaluate", "predict", "summary"}
+    | {"save", "save_weights", "load_weights"}
 )
 
 
@@ -58,6 +59,8 @@ class ReachFinder:
         self._functions: dict[Location, None] = {}
         self._values: dict[MutableValue, None] = {}
         self._numbers: set[str] = set()
+        self._stock_attributes: set[str] = set()
+        self._inherited_attributes: set[str] = set()
         self._is_whole: bool | None = None
 
     def add_function(self, function: Any, receiver: Any, arguments: Mapping[str, Any]) -> None:
@@ -83,8 +86,15 @@ class ReachFinder:
         self._finish(walk)
 
     def record(self) -> Reach:
-        numbers = tuple(sorted(self._numbers))
-        return Reach(self._start, tuple(self._functions), tuple(self._values), numbers, bool(self._is_whole))
+        return Reach(
+            start=self._start,
+            functions=tuple(self._functions),
+            values=tuple(self._values),
+            numbers=tuple(sorted(self._numbers)),
+            is_whole=bool(self._is_whole),
+            stock_attributes=tuple(sorted(self._stock_attributes)),
+            inherited_attributes=tuple(sorted(self._inherited_attributes)),
+        )
 
     def _finish(self, walk: _ReachWalk) -> None:
         is_whole = walk.run()
@@ -92,6 +102,8 @@ class ReachFinder:
         self._functions.update(walk.functions)
         self._values.update(walk.values)
         self._numbers |= walk.numbers
+        self._stock_attributes |= walk.stock_attributes
+        self._inherited_attributes |= walk.inherited_attributes
 
 
 class _ReachWalk:
@@ -101,6 +113,8 @@ class _ReachWalk:
         self.functions: dict[Location, None] = {}
         self.values: dict[MutableValue, None] = {}
         self.numbers: set[str] = set()
+        self.stock_attributes: set[str] = set()
+        self.inherited_attributes: set[str] = set()
         self._is_user_file = is_user_file
         self._names: set[str] = set()
         self._pending: list[tuple[str, Any]] = []
@@ -199,6 +213,7 @@ class _ReachWalk:
         category: ValueKind = "foreign"
         if _is_stock(bases):
             category = "stock"
+            self._add_stock_attributes(value, bases, is_own)
             for content in list(values.instance_dict(value).values()) if kind is not value else ():
                 self.add("", content)
         elif (is_own or is_namespace) and all(map(_is_plain_base, bases)):
@@ -209,6 +224,18 @@ class _ReachWalk:
         if is_own or is_namespace:
             self._note("self", category, value)
             self._add_members(value, kind)
+
+    def _add_stock_attributes(self, value: Any, library_bases: list[type], is_own: bool) -> None:
+        """In an instance of the user's subclass, an attribute is the library's if the library's methods name it."""
+        held = {name for name in values.instance_dict(value) if type(name) is str}
+        names = set() if is_own else held
+        for base in library_bases:
+            names.update(vars(base))
+            if is_own:
+                names |= held & _names_in_methods(base)
+        self.stock_attributes |= names
+        if is_own:
+            self.inherited_attributes |= names
 
     def _add_members(self, owner: Any, kind: type) -> None:
         library_bases = [base for base in kind.__mro__ if not self._is_own_class(base)]
@@ -267,6 +294,20 @@ def _is_stock(bases: list[type]) -> bool:
     if any("adapt" in vars(base) for base in bases):
         return False
     return _module_of(bases[0]).startswith(_STOCK_PACKAGES) and any(base.__name__ in _STOCK_CLASSES for base in bases)
+
+
+@functools.cache
+def _names_in_methods(library_class: type) -> frozenset[str]:
+    names: set[str] = set()
+    pending = list(vars(library_class).values())
+    while pending:
+        member = pending.pop()
+        pending += _wrapped_by(member)
+        if type(member) is types.FunctionType:
+            for code in _nested_code(member.__code__):
+                names.update(code.co_names)
+            pending.append(vars(member).get("__wrapped__"))
+    return frozenset(names)
 
 
 def _is_plain_base(base: type) -> bool:

@@ -7,6 +7,7 @@ import pytest
 import slow_programs
 
 from tfdoctor.fix.refusal import Refusal
+from tfdoctor.recording.evidence import FinishedKerasCall
 from tfdoctor.recording.time import Loader
 
 WAITS = Loader("function", "load", calls=400, seconds=8.0, cpu_seconds=0.1)
@@ -47,8 +48,8 @@ PIPELINES = {
     ),
     "a cache, and the shuffle after it": (
         "range shuffle map",
-        {"passes": 3},
-        "",
+        {"passes": 3, "is_parallel": True, "element_bytes": 400},
+        "^a cache after `map` .* keeps 400 bytes for each element in memory[^;]*$",
         """
           data = tf.data.Dataset.range(9)
         - data = data.shuffle(9, seed=1)
@@ -129,7 +130,10 @@ CACHES = {
         "range map",
         "data = tf.data.Dataset.range(9)\nif LATE:\n    data = data.shuffle(9)\ndata = data.map(f)  # slow",
     ),
-    "too much to keep in memory": ("TFRecordDataset map", "data = tf.data.TFRecordDataset(path).map(f)  # slow"),
+    "whose size is not known.* `TFRecordDataset` .* may change between passes": (
+        "TFRecordDataset map",
+        "data = tf.data.TFRecordDataset(path).map(f)  # slow",
+    ),
 }
 FIT = 'model.compile("sgd", "mse"{stride})\n{before}\nmodel.fit(x, y{options})  # slow\n'
 OWN_CALLBACK = "class Log(keras.callbacks.Callback):\n    def on_{}_end(self, number, logs): pass"
@@ -140,9 +144,11 @@ def stall_proposals(folder, source, methods, tensorflow="2.22.0", **slow):
     return slow_programs.plan(path, slow_programs.stall_records(path, methods.split(), **slow), tensorflow)[2]
 
 
-def stride_proposal(folder, before="", options="", **fields):
+def stride_proposal(folder, before="", options="", evaluated=(), **fields):
+    """`evaluated` has some text of each line at which `evaluate` ran."""
     path = slow_programs.write(folder, FIT.format(stride="", before=before, options=options))
-    return slow_programs.plan(path, slow_programs.tiny_step_records(path, **fields))[2][0]
+    calls = [FinishedKerasCall(slow_programs.line_with(path, text), "evaluate") for text in evaluated]
+    return slow_programs.plan(path, (*slow_programs.tiny_step_records(path, **fields), *calls))[2][0]
 
 
 @pytest.mark.parametrize("name", PIPELINES)
@@ -166,6 +172,12 @@ def test_a_cache_that_could_go_wrong_later_is_never_called_safe(tmp_path, reason
     except Refusal as refusal:
         objection = str(refusal)
     assert re.search(reason, objection)
+
+
+def test_a_parallel_map_comes_before_a_cache(tmp_path):
+    source = "data = tf.data.Dataset.range(9).map(f)  # slow"
+    parallel, cache = stall_proposals(tmp_path, source, "range map", passes=3)
+    assert "parallel" in parallel.description and not parallel.doubts and cache.doubts
 
 
 def test_an_interleave_keeps_its_order(tmp_path):
@@ -195,6 +207,24 @@ def test_steps_per_execution(tmp_path, before, options, doubt):
     proposal = stride_proposal(tmp_path, before, options)
     assert patches.patched(proposal) == FIT.format(stride=", steps_per_execution=50", before=before, options=options)
     assert re.search(doubt or "^$", "; ".join(proposal.doubts))
+
+
+@pytest.mark.parametrize(
+    ("before", "options", "evaluated", "doubt"),
+    [
+        ("if FULL: model.evaluate(held_out)", "", [], "`model.evaluate.* did not get through"),
+        ("if FULL: model.evaluate(held_out)", "", ["FULL"], ""),
+        ("def score(net): return net.predict(rows)\nif FULL: score(model)", "", [], "`net.predict.* did not get"),
+        ("if FULL: model.fit(more)", "", [], "`model.fit.more.* did not get through"),
+        ("", ", validation_data=held_out", [], "`validation_data=held_out.* did not get through"),
+        ("", ", validation_data=held_out", ["# slow"], ""),
+        ("for part in parts: model.evaluate(part)", "", ["parts"], "may be given other data"),
+        ("from sklearn import svm\nsvm.SVC().fit(x, y)", "", [], ""),
+        ("import tuning\ntuning.Wrapper(model).predict(x)", "", [], "did not get through"),
+    ],
+)
+def test_a_stride_needs_each_keras_call_to_have_run(tmp_path, before, options, evaluated, doubt):
+    assert re.search(doubt or "^$", "; ".join(stride_proposal(tmp_path, before, options, evaluated).doubts))
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def patched(proposal):
 
 
 def objection(observed):
-    """Why its patch is refused or in doubt. Empty if it is provably safe."""
+    """Why its patch is refused or in doubt. Empty if it is neither."""
     try:
         return "; ".join(proposals(observed)[0].doubts)
     except Refusal as refusal:

@@ -11,7 +11,7 @@ import support
 pytestmark = pytest.mark.tensorflow
 
 START = "w = tf.Variable([1.0, 2.0])\nLATE = False\n"
-# Each is provably safe. The pattern must be in the finished patch.
+# None of these has a doubt. The pattern must be in the finished patch.
 SAFE = {
     "a step of Keras's": (
         r"@tf.function\ndef step",
@@ -97,7 +97,7 @@ TRAPS = {
         "return layer(w * 1)",
         "layers[0]",
     ),
-    "draws random numbers": ("", "x", "return x * tf.random.uniform([])", "w * 1"),
+    "sets a seed": ("def late(): tf.random.set_seed(1)", "x", "return x * tf.random.uniform([])", "w * 1"),
     "would be frozen": ("gain = 1.0\ndef late():\n    global gain\n    gain = 2.0", "x", "return x * gain", "w * 1"),
     "decides a branch, .*": ("", "n", "return w * 2 if n > 100 else w * 1", "n"),
 }

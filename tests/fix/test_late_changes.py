@@ -1,4 +1,4 @@
-"""No patch that is called provably safe changes what a longer run computes.
+"""No patch that is free of doubts changes what a longer run computes.
 
 Each program is made of some state, a way to get at it, and a way to change it once the proving run is over.
 """
@@ -175,14 +175,14 @@ def test_nor_is_it_for_eager_code_that_is_compiled(tmp_path, number, parts):
 
 @pytest.mark.parametrize("template", EAGER_PROGRAMS, ids=["decorated", "lifted"])
 @pytest.mark.parametrize("number", [0, 3, 5])
-def test_eager_code_that_only_reads_state_is_provably_safe(tmp_path, number, template):
+def test_eager_code_that_only_reads_state_has_no_doubt(tmp_path, number, template):
     start, read, _ = STATES[number]
     proposal = slow_programs.reviewed(tmp_path, program(start, read, ROUTES[number], "repr(it)", template))
     assert not proposal.doubts and read in patches.patched(proposal).partition("@tf.function")[2].partition("\n\n")[0]
 
 
 @pytest.mark.parametrize("number", range(len(ROUTES) - 3))
-def test_state_that_is_only_read_is_provably_safe(tmp_path, number):
+def test_state_that_is_only_read_has_no_doubt(tmp_path, number):
     start, read, _ = STATES[[0, 2, 3, 4, 5, 12, 13, 15][number]]
     original = patches.observe(tmp_path / "original.py", program(start, read, ROUTES[number], "repr(it)"))
     (proposal,) = patches.proposals(original)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import itertools
 import re
 import warnings
@@ -10,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
+from typing import TypeGuard
 
 from ..refusal import Refusal
 
@@ -18,6 +20,9 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.While | Comprehension
 Scope = ast.Module | ast.ClassDef | ast.AsyncFunctionDef | Definition
 LONGEST_QUOTE = 50  # characters of code in a sentence
+# What these hold are modules, classes, functions and constants. Other packages hold data too, such as `sys.argv`.
+_SHORTENED_PACKAGES = ("tensorflow", "keras", "tf_keras", "numpy")
+_LAYER_STARS = ("keras.layers.*", "tf_keras.layers.*", "tensorflow.keras.layers.*")
 
 
 class SourceFile:
@@ -39,7 +44,12 @@ class SourceFile:
         self._parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
         self._bindings: dict[tuple[ast.AST, str], list[ast.AST]] = defaultdict(list)
         self._imports: dict[str, str] = {}
+        self._short_names: dict[ast.AST, str] = {}  # by the target of the assignment
         self._read_bindings()
+        # After `from keras.layers import *` and no other such import, a class that is not defined must be a layer.
+        stars = [_imported(node, self.parent(node)) for node in self.nodes if _is_star(node)]
+        self._has_only_layer_stars = bool(stars) and all(star in _LAYER_STARS for star in stars)
+        self._read_short_names()
 
     def parent(self, node: ast.AST) -> ast.AST:
         return self._parents.get(node, self.tree)
@@ -119,12 +129,19 @@ class SourceFile:
         return statement.value if isinstance(statement, ast.AnnAssign) and statement.target is target else None
 
     def qualified(self, node: ast.AST) -> str:
-        """`tensorflow.cast` for `tf.cast`; empty unless it starts at an import."""
+        """`tensorflow.cast` for `tf.cast`; empty unless it starts at an import, or at a short name for a library's."""
         if isinstance(node, ast.Attribute):
             start = self.qualified(node.value)
             return _canonical(f"{start}.{node.attr}") if start else ""
-        is_import = isinstance(node, ast.Name) and any(isinstance(each, ast.alias) for each in self.bindings(node))
-        return self._imports.get(getattr(node, "id", ""), "") if is_import else ""
+        if not isinstance(node, ast.Name):
+            return ""
+        bindings = self.bindings(node)
+        if any(isinstance(binding, ast.alias) for binding in bindings):
+            return self._imports.get(node.id, "")
+        if not bindings:
+            is_layer = self._has_only_layer_stars and node.id[0].isupper() and not hasattr(builtins, node.id)
+            return f"keras.layers.{node.id}" if is_layer else ""
+        return self._short_names.get(bindings[0], "") if len(bindings) == 1 else ""
 
     def alias(self, module: str) -> str | None:
         """The name under which the whole file knows a module."""
@@ -188,6 +205,17 @@ class SourceFile:
                 if isinstance(node, ast.alias):
                     self._imports[name] = _imported(node, self.parent(node))
 
+    def _read_short_names(self) -> None:
+        """Such as `L = tf.keras.layers`. In a function, a name for a mere value such as a dtype stays a variable."""
+        for target in self.nodes:
+            if not isinstance(target, ast.Name) or (value := self.assigned_value(target)) is None:
+                continue
+            meaning, home = self.qualified(value), self.home(target)
+            if meaning.partition(".")[0] not in _SHORTENED_PACKAGES or isinstance(home, ast.ClassDef):
+                continue
+            if home is self.tree or meaning.startswith(("keras.", "tf_keras.", "tensorflow.keras")):
+                self._short_names[target] = meaning
+
     def _binding_scope(self, node: ast.AST) -> ast.AST:
         for outer in self.ancestors(node):
             if isinstance(outer, ast.comprehension) and self.contains(outer.target, node):
@@ -207,6 +235,10 @@ def _bound(node: ast.AST) -> str:
         return node.arg
     is_named = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.ExceptHandler | ast.MatchAs)
     return (getattr(node, "name", "") or "") if is_named else ""
+
+
+def _is_star(node: ast.AST) -> TypeGuard[ast.alias]:
+    return isinstance(node, ast.alias) and node.name == "*"
 
 
 def _imported(alias: ast.alias, statement: ast.AST) -> str:

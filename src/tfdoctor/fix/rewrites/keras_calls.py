@@ -120,7 +120,7 @@ def compile_once(case: Case) -> list[Proposal]:
     model = getattr(calls[0].func, "value", calls[0])
     doubts = []
     for evidence in case.library_evidence:
-        doubts += reuse.check(case, ReusedCode([], evidence.reach, models=[(source, model)]))
+        doubts += reuse.check(case, ReusedCode([], evidence.reach, models=[(source, model)], draws=evidence.random))
         # Each `compile` makes new metrics, and so new variables.
         doubts += agreement.check(evidence, agreement.Merge(instances=True, resources=True))
     for argument in (*calls[0].args, *calls[0].keywords):

@@ -65,6 +65,9 @@ class AliasGraph:
     def hazards_at(self, point: Point) -> list[Hazard]:
         return self._hazards.get(point, [])
 
+    def has_holder(self, point: Point) -> bool:
+        return bool(self._holders.get(point))
+
     def same_as(self, start: Point) -> set[Point]:
         """The other names for an object."""
         found = {start}

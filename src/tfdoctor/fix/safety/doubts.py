@@ -1,10 +1,11 @@
-"""Shows that nothing which traced code reads can change, or says what could not be shown. Unknown means unsafe.
+"""Looks for anything that might change what traced code reads. What cannot be ruled out is a doubt.
 
 The run tells what kind of value is behind each name (`observe/commands/fix/reach.py`), and the source tells what any
-line, reached or not, may do to it. The code is safe if all of this holds:
+line, reached or not, may do to it. There is no doubt if all of this holds:
 
 - No name or attribute that it reads is assigned again. `reuse.py` has refused the plain cases of that.
-- Each library function that it calls is known to be pure, and it reaches no library object but stock Keras ones.
+- Each library function that it calls is known to be pure or to draw from TensorFlow's stream (`draws.py`), and it
+  reaches no library object but stock Keras ones (`keras_objects.py`).
 - No hazard can be reached from a mutable value that it reads (`aliases.py`), other than while the program sets up.
 - No later line changes a setting of TensorFlow's, or gets at variables without naming them.
 
@@ -14,15 +15,18 @@ Each doubt is a sentence that names a value and its line.
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from ...recording.evidence import MutableValue, ValueKind
 from ..reading.project import Code, Project
 from ..reading.source import Place, SourceFile, last_name
+from ..refusal import Refusal
 from . import libraries
 from .aliases import Hazard
+from .keras_objects import KerasObjects
 from .linking import aliases_in
-from .state import HARMLESS_SETTINGS, KERAS_SETTINGS, RATE_SETTINGS, State
+from .merging import Doubt, merged
+from .state import State, class_of_self
 from .timing import CONSTRUCTORS
 from .traced import ReusedCode
 
@@ -36,36 +40,41 @@ _REFLECTIVE_ATTRIBUTES = frozenset(
     {"__setattr__", "__delattr__", "__globals__", "__closure__", "__defaults__", "__kwdefaults__", "__code__"}
     | {"__bases__", "f_globals", "f_locals"}
 )
-FOLLOWED_NAMES = 3  # from an assigned name back to its value; names can be assigned in a circle
 _SET_BY_COMPILE = ("optimizer", "compute_loss", "compute_metrics", "compiled_loss", "compiled_metrics", "metrics")
-_CONTAINER_METHODS = libraries.PART_METHODS | libraries.STORING_METHODS | {"pop", "reverse"}
+_UNSEEN = "may read or change state that tfdoctor cannot see"
 
 
 def about_traced_code(project: Project, state: State, traced: ReusedCode) -> list[str]:
+    """Refuses if a line is known to change a setting of Keras's."""
     # A layer is built once, with or without the patch.
     functions = [code for code in traced.functions if code.name != "build"]
-    found = []
+    objects = KerasObjects(project, traced.reach)
+    foreign = {value.name for value in traced.reach.values if value.kind == "foreign"}
+    found: list[Doubt] = []
     if not traced.reach.is_whole:
-        found.append("not all that the traced code can reach was seen")
+        found.append(Doubt("not all that the traced code can reach", "was seen"))
     for code in functions:
-        found += _about_names(project, state, code)
+        found += _about_names(project, state, code, foreign)
     for value in traced.reach.values:
-        found += _about_value(project, state, value, list(_reads(project, functions, value.name)), traced)
+        found += _about_value(project, state, objects, value, _reads_of(project, functions, value), traced)
     for place in traced.models:
-        found += _about_hazards(project, state, [place], "stock")
+        found += _about_keras_object(state, objects, [place])
+    if not traced.starts_in_own_code:
+        found += _about_unnamed_objects(state, objects, {doubt.reason for doubt in found})
     found += _about_compiling(project, state, functions)
-    found += _about_other_lines(project, state)
-    return list(dict.fromkeys(found))
+    found += _about_other_lines(project, state, functions)
+    return merged(found)
 
 
 def about_expression(project: Project, state: State, source: SourceFile, node: ast.AST) -> list[str]:
     """For code outside any trace, which a patch evaluates once. The run does not tell what its names hold."""
-    found: list[str] = []
+    objects = KerasObjects(project, None)
+    found: list[Doubt] = []
     for read in ast.walk(node):
         is_read = isinstance(read, ast.Name) and isinstance(read.ctx, ast.Load)
         if is_read and not project.is_library(source, read) and not _is_constant(state, source, read):
-            found += _about_hazards(project, state, [(source, read)], "stock")
-    return found
+            found += _about_keras_object(state, objects, [(source, read)])
+    return merged(found)
 
 
 def _is_constant(state: State, source: SourceFile, read: ast.AST) -> bool:
@@ -73,19 +82,24 @@ def _is_constant(state: State, source: SourceFile, read: ast.AST) -> bool:
     return bool(values) and all(isinstance(value, ast.Constant) for value in values)
 
 
-def _about_names(project: Project, state: State, code: Code) -> Iterator[str]:
+def _about_names(project: Project, state: State, code: Code, foreign: Collection[str]) -> Iterator[Doubt]:
+    """The names in `foreign` have a doubt of their own, which covers their methods."""
     source = code.source
     for node in _running_nodes(code):
         if isinstance(node, ast.Import | ast.ImportFrom):
-            yield f"{source.quote(node)} loads code that was not looked at"
+            yield Doubt(source.quote(node), "loads code that was not looked at")
         if not isinstance(node, ast.Name | ast.Attribute) or not isinstance(node.ctx, ast.Load):
             continue
-        if project.is_library(source, node):
+        is_library = project.is_library(source, node)
+        if is_library:
             yield from _about_library_name(source, node)
-        elif isinstance(node, ast.Name):
-            yield from _about_global(project, state, source, node)
-        elif source.is_called(node) and not _is_known_method(project, code, node.attr):
-            yield f"{source.quote(source.parent(node))} may read or change state that tfdoctor cannot see"
+        if isinstance(node, ast.Name):
+            if not is_library or any(map(source.assigned_value, source.bindings(node))):
+                yield from _about_global(project, state, source, node)
+        elif not is_library and source.is_called(node):
+            is_known = _is_known_method(project, code, node.attr)
+            if not is_known and last_name(node.value) not in foreign:
+                yield Doubt(source.quote(source.parent(node)), _UNSEEN)
 
 
 def _running_nodes(code: Code) -> Iterator[ast.AST]:
@@ -95,16 +109,18 @@ def _running_nodes(code: Code) -> Iterator[ast.AST]:
         yield from ast.walk(statement)
 
 
-def _about_library_name(source: SourceFile, node: ast.expr) -> Iterator[str]:
+def _about_library_name(source: SourceFile, node: ast.expr) -> Iterator[Doubt]:
     parent = source.parent(node)
     if isinstance(parent, ast.Attribute):  # only the whole of `tf.math.log` counts
         return
     call = parent if isinstance(parent, ast.Call) and parent.func is node else None
-    if not libraries.is_pure(libraries.name_of(source, node), call):
-        yield f"{source.quote(call or node)} may read or change state that tfdoctor cannot see"
+    name = libraries.name_of(source, node)
+    is_draw = libraries.draws_from_tensorflow(name) or name.startswith("keras.random.")
+    if not libraries.is_pure(name, call) and not (is_draw and call and last_name(node) != "SeedGenerator"):
+        yield Doubt(source.quote(call or node), _UNSEEN)
 
 
-def _about_global(project: Project, state: State, source: SourceFile, name: ast.Name) -> Iterator[str]:
+def _about_global(project: Project, state: State, source: SourceFile, name: ast.Name) -> Iterator[Doubt]:
     """Another module can assign to it, and so can a second import."""
     if source.home(name) is not source.tree:
         return
@@ -114,13 +130,13 @@ def _about_global(project: Project, state: State, source: SourceFile, name: ast.
     ]
     for where, write in (*imports, *(writes if len(project.sources) > 1 else ())):
         if not state.timing.is_set_up(where, write):
-            yield f"{source.quote(name)} may be replaced by {where.quote(where.statement(write))}"
+            yield Doubt(source.quote(name), f"may be replaced by {where.quote(where.statement(write))}")
 
 
 def _is_known_method(project: Project, code: Code, name: str) -> bool:
     if name == "__init__":
         return code.name in CONSTRUCTORS
-    return project.defines(name) or name in libraries.GRAPH_METHODS or name in _CONTAINER_METHODS
+    return project.defines(name) or name in libraries.GRAPH_METHODS or name in libraries.CONTAINER_METHODS
 
 
 def _reads(project: Project, functions: Iterable[Code], name: str) -> Iterator[Place]:
@@ -134,27 +150,64 @@ def _reads(project: Project, functions: Iterable[Code], name: str) -> Iterator[P
                 yield code.source, call
 
 
+def _reads_of(project: Project, functions: Iterable[Code], value: MutableValue) -> list[Place]:
+    """Every class has a `self`, so only the methods of the value's own class count for that name."""
+    reads = list(_reads(project, functions, value.name))
+    owners = project.classes(value.type)
+    if value.name != "self" or not owners:
+        return reads
+    lineage: list[ast.ClassDef | None] = [None]
+    for _, owner in owners:
+        lineage += project.lineage(owner)
+    return [read for read in reads if class_of_self(*read) in lineage]
+
+
 def _about_value(
-    project: Project, state: State, value: MutableValue, reads: list[Place], traced: ReusedCode
-) -> Iterator[str]:
+    project: Project, state: State, objects: KerasObjects, value: MutableValue, reads: list[Place], traced: ReusedCode
+) -> Iterator[Doubt]:
     if not reads or (value.name in traced.passed and value.kind in ("flat", "array")):
         return
+    source, read = reads[0]
     if value.kind == "foreign":
-        source, read = reads[0]
-        yield f"{source.quote(read)} holds a library's {value.type}, whose state tfdoctor cannot follow"
-    else:
-        yield from _about_hazards(project, state, reads, value.kind)
+        yield Doubt(source.quote(read), f"holds a library's {value.type}, whose state tfdoctor cannot follow")
+    elif value.kind == "stock":
+        yield from _about_keras_object(state, objects, reads)
+    elif hazard := next(_late_hazards(project, state, reads, value.kind), None):
+        yield Doubt(source.quote(read), _describe(hazard))
 
 
-def _about_hazards(project: Project, state: State, reads: list[Place], kind: ValueKind) -> Iterator[str]:
+def _about_keras_object(state: State, objects: KerasObjects, reads: list[Place]) -> Iterator[Doubt]:
     """At most one doubt, for the nearest hazard."""
+    nodes = [node for _, node in reads]
+    hazards = []
+    for hazard in objects.hazards_around(nodes):
+        can_change = hazard.action in ("escape", "mutation") or objects.can_be_changed_by(hazard)
+        if can_change and _can_be_late(state, hazard):
+            hazards.append(hazard)
+    for hazard in hazards:
+        if objects.is_known_change(hazard, nodes):
+            change = hazard.source.quote(hazard.source.statement(hazard.node))
+            raise Refusal(f"{change} may change a layer or an optimizer, and only a new trace would see that")
+    if hazards:
+        source, read = reads[0]
+        yield Doubt(source.quote(read), _describe(hazards[0]))
+
+
+def _about_unnamed_objects(state: State, objects: KerasObjects, given: Collection[str]) -> Iterator[Doubt]:
+    """`given` are the reasons of the doubts so far."""
+    for hazard in objects.stores_anywhere():
+        if objects.can_be_changed_by(hazard) and _can_be_late(state, hazard) and _describe(hazard) not in given:
+            change = hazard.source.quote(hazard.source.statement(hazard.node))
+            yield Doubt(change, "may change a layer or an optimizer, and only a new trace would see that")
+
+
+def _late_hazards(project: Project, state: State, reads: list[Place], kind: ValueKind) -> Iterator[Hazard]:
+    """For the user's own data, the nearest first."""
     graph = aliases_in(project)
     for point in graph.related([node for _, node in reads], kind):
         for hazard in graph.hazards_at(point):
             if _can_change(project, hazard, kind) and _can_be_late(state, hazard):
-                source, read = reads[0]
-                yield f"{source.quote(read)} {_describe(hazard)}"
-                return
+                yield hazard
 
 
 def _can_change(project: Project, hazard: Hazard, kind: ValueKind) -> bool:
@@ -162,26 +215,7 @@ def _can_change(project: Project, hazard: Hazard, kind: ValueKind) -> bool:
         return True
     if kind == "object":  # its methods are the user's, and each attribute that is read has been judged by its name
         return False
-    if kind != "stock":
-        return hazard.action != "attribute" or not _is_own_data(project, hazard.name)
-    if hazard.action == "store":
-        is_own = _is_own_data(project, hazard.name) and hazard.name not in KERAS_SETTINGS
-        if hazard.name in RATE_SETTINGS and not is_own:  # a number goes into its variable, and a schedule replaces that
-            return not _is_given_a_number(project, hazard.source, hazard.source.parent(hazard.node))
-        return hazard.name not in HARMLESS_SETTINGS and not is_own
-    return not project.defines(hazard.name) or hazard.name in _CONTAINER_METHODS
-
-
-def _is_given_a_number(project: Project, source: SourceFile, target: ast.AST, depth: int = 0) -> bool:
-    value = source.assigned_value(target)
-    if isinstance(source.parent(target), ast.AugAssign) or isinstance(value, ast.Constant | ast.BinOp):
-        return True
-    if isinstance(value, ast.Call) and project.is_library(source, value.func):
-        return libraries.name_of(source, value.func).startswith(("float", "min", "max", "math.", "numpy."))
-    if not isinstance(value, ast.Name) or depth >= FOLLOWED_NAMES:
-        return False
-    bindings = source.bindings(value)
-    return bool(bindings) and all(_is_given_a_number(project, source, each, depth + 1) for each in bindings)
+    return hazard.action != "attribute" or not _is_own_data(project, hazard.name)
 
 
 def _is_own_data(project: Project, name: str) -> bool:
@@ -191,7 +225,9 @@ def _is_own_data(project: Project, name: str) -> bool:
 def _can_be_late(state: State, hazard: Hazard) -> bool:
     if hazard.action in ("escape", "attribute"):
         return True
-    return not state.timing.is_set_up(hazard.source, hazard.node)
+    is_own_attribute = hazard.action == "store" and last_name(hazard.node) == "self"
+    changed = hazard.source.parent(hazard.node) if is_own_attribute else hazard.node
+    return not state.timing.is_set_up(hazard.source, changed)
 
 
 def _describe(hazard: Hazard) -> str:
@@ -204,22 +240,25 @@ def _describe(hazard: Hazard) -> str:
     return f"is shared with {source.quote(parent if is_argument else node)}, which may change it"
 
 
-def _about_compiling(project: Project, state: State, functions: list[Code]) -> Iterator[str]:
+def _about_compiling(project: Project, state: State, functions: list[Code]) -> Iterator[Doubt]:
     reads = [read for name in _SET_BY_COMPILE for read in _reads(project, functions, name)]
     reads = [(source, read) for source, read in reads if isinstance(read, ast.Attribute)]
     for source, read in reads[:1]:
         for where, method in project.reads("compile"):
             if not project.is_library(where, method) and not state.timing.is_set_up(where, method):
-                yield f"{source.quote(read)} may be replaced by {where.quote(where.statement(method))}"
+                yield Doubt(source.quote(read), f"may be replaced by {where.quote(where.statement(method))}")
 
 
-def _about_other_lines(project: Project, state: State) -> Iterator[str]:
+def _about_other_lines(project: Project, state: State, functions: list[Code]) -> Iterator[Doubt]:
     """These can alter a trace without any link to a value that it reads."""
+    judged: set[ast.AST] = set()  # an unknown function that the traced code calls has its doubt already
+    for code in functions:
+        judged.update(node.func for node in _running_nodes(code) if isinstance(node, ast.Call))
     for source in project.sources:
         for node in source.nodes:
-            effect = _distant_effect(project, source, node)
+            effect = "" if node in judged else _distant_effect(project, source, node)
             if effect and (_lasts(source, node) or not state.timing.is_set_up(source, _subject(source, node))):
-                yield f"{source.quote(source.statement(node))} {effect}"
+                yield Doubt(source.quote(source.statement(node)), effect)
 
 
 def _distant_effect(project: Project, source: SourceFile, node: ast.AST) -> str:

@@ -16,6 +16,7 @@ from ..reading.source import Place, SourceFile, is_test_for_none, last_name
 from ..refusal import Refusal
 from . import libraries, reuse, shapes
 from .linking import aliases_in
+from .merging import Doubt, merged
 from .timing import CONSTRUCTORS, SetUpTiming
 
 # Given a tensor in a graph, these do not fail, but do something else.
@@ -28,9 +29,12 @@ def check(case: Case) -> list[str]:
     is_library = case.function.defined is None
     found = reuse.check_function(case, models=_compiled_models(case) if is_library else ())
     reached = (case.project.code_at(start.file, start.line) for start in case.evidence.reach.functions)
+    in_code: list[Doubt] = []
     for code in dict.fromkeys([*case.bodies, *filter(None, reached)]):
         if code.name not in CONSTRUCTORS:
-            found += [doubt for node in ast.walk(code.node) for doubt in _about_node(case, code, node)]
+            for node in ast.walk(code.node):
+                in_code += _about_node(case, code, node)
+    found += merged(in_code)
     if is_library or case.function.reduce_retracing:  # these leave the size of the batch open
         try:
             shapes.require_open_sizes_are_safe(case)
@@ -49,12 +53,14 @@ def about_untraced_code(case: Case) -> list[str]:
     found = []
     for source, node in case.project.nodes(ast.Attribute) if case.finding.subject != "run_eagerly" else ():
         if source.qualified(node) == "tensorflow.function" and not _wraps_any(case, source, node, seen):
-            found.append(f"{source.quote(source.statement(node))} would be compiled too, and this run never called it")
+            found.append(
+                Doubt(source.quote(source.statement(node)), "would be compiled too, and this run never called it")
+            )
     for source, owner in case.project.nodes(ast.ClassDef):
         for method in (*source.bindings_in(owner, "call"), *source.bindings_in(owner, "train_step")):
             if isinstance(method, ast.FunctionDef) and Code(source, method) not in seen:
-                found.append(f"{source.quote(method)} may be compiled too, and this run never called it")
-    return found
+                found.append(Doubt(source.quote(method), "may be compiled too, and this run never called it"))
+    return merged(found)
 
 
 def _wraps_any(case: Case, source: SourceFile, maker: ast.expr, seen: set[Code | None]) -> bool:
@@ -70,21 +76,23 @@ def _compiled_models(case: Case) -> list[Place]:
     return [(where, node.value) for where, node in uses if isinstance(node, ast.Attribute)]
 
 
-def _about_node(case: Case, code: Code, node: ast.AST) -> Iterator[str]:
+def _about_node(case: Case, code: Code, node: ast.AST) -> Iterator[Doubt]:
     source = code.source
     for test in _tests_in(node):
         if _reads_local(code, test) and not _tests_item_for_none(code, test):
-            yield f"{source.quote(test)} decides a branch, and a graph may fail on the side that this run never took"
+            yield Doubt(
+                source.quote(test), "decides a branch, and a graph may fail on the side that this run never took"
+            )
     if isinstance(node, ast.Try):
-        yield f"{source.quote(node)} would no longer catch the errors of operations"
+        yield Doubt(source.quote(node), "would no longer catch the errors of operations")
     is_reader = isinstance(node, ast.FormattedValue) or (
         isinstance(node, ast.Call) and libraries.name_of(source, node.func) in _READ_VALUES
     )
     if is_reader and not _reads_only_numbers(case, source, node):
         shown = source.parent(node) if isinstance(node, ast.FormattedValue) else node
-        yield f"{source.quote(shown)} may read a tensor, which has no value while it is traced"
+        yield Doubt(source.quote(shown), "may read a tensor, which has no value while it is traced")
     if isinstance(node, ast.AugAssign) and _is_lost_update(code, node.target):
-        yield f"{source.quote(node)} changes the caller's array if it is given one, and a graph would not"
+        yield Doubt(source.quote(node), "changes the caller's array if it is given one, and a graph would not")
 
 
 def _tests_in(node: ast.AST) -> list[ast.expr]:
@@ -149,6 +157,7 @@ def _is_one_object(case: Case, bindings: list[ast.AST]) -> bool:
     timing = SetUpTiming(case.project, (), ())
     names = aliases_in(case.project).same_as(bindings[0]) if bindings else set()
     calls = [(where, call) for where, call in case.project.nodes(ast.Call) if call in names]
+    calls = [(where, call) for where, call in calls if last_name(call.func) != "super"]  # that is `self` again
     # A function of the user's only hands on what it got from another call.
     origins = [(where, call) for where, call in calls if not case.project.callees(where, call)]
     runs_once = all(not where.loops(call) and timing.runs_once(where, where.scope(call)) for where, call in calls)

@@ -1,6 +1,6 @@
 """What is known about libraries. Whatever is not listed here may read hidden state, and keep or change its arguments.
 
-Adding a name makes more patches provable, so add one only after reading its source.
+Adding a name takes a doubt away, so add one only after reading its source.
 """
 
 from __future__ import annotations
@@ -45,6 +45,7 @@ _PURE_PREFIXES = (
     "math.",
 )
 _DRAWS_AT_RANDOM = re.compile(r"\.(random_|dropout|sample_|\w*_sampler|nce_loss|sampled_)")
+_RANDOM_OPERATIONS = _names("categorical gamma normal poisson shuffle truncated_normal uniform", "tensorflow.random.")
 
 # By the most arguments that each takes before `out`, which it would write to.
 _NUMPY_FUNCTIONS = {
@@ -89,6 +90,8 @@ _NO_SETTING_PREFIXES = (
     *(f"keras.{name}" for name in _names("layers. models. optimizers. callbacks. utils. saving. initializers.")),
     *(f"keras.{name}" for name in _names("Model Sequential Input datasets. preprocessing. regularizers. random.")),
 )
+_VARIABLE_ACCESS = _names("get_value set_value", "keras.backend.")
+SEED_SETTERS = ("set_seed", "set_random_seed")
 _CHANGES_A_SETTING = re.compile(r"\.(set_|enable|disable|register|get_custom|\w*scope)")
 
 # Methods, by name alone. These leave their object and their arguments as they are, and a graph may use them.
@@ -119,6 +122,7 @@ _METHODS_WITH_OUTPUT = _names(
 PART_METHODS = _names("get items keys values copy get_layer reshape ravel squeeze transpose _replace _asdict")
 # These change their object, which may then hold their arguments.
 STORING_METHODS = _names("append appendleft extend insert add update setdefault")
+CONTAINER_METHODS = PART_METHODS | STORING_METHODS | {"pop", "reverse"}
 
 # Attributes of a library's objects that hold data, and are no methods that someone could call later.
 NEW_ATTRIBUTES = _names(
@@ -146,6 +150,11 @@ def is_pure(name: str, call: ast.Call | None = None) -> bool:
     if name.startswith("numpy."):
         return _is_numpy_arithmetic(name.removeprefix("numpy."), call)
     return name in _NEW_VALUE_BUILTINS or name in _COPYING_BUILTINS or name in ("super", "getattr")
+
+
+def draws_from_tensorflow(name: str) -> bool:
+    """Whether all that it reads besides its arguments is the stream that `tf.random.set_seed` starts."""
+    return name in _RANDOM_OPERATIONS or (name.startswith(_PURE_PREFIXES) and bool(_DRAWS_AT_RANDOM.search(name)))
 
 
 def _is_numpy_arithmetic(name: str, call: ast.Call | None) -> bool:
@@ -192,7 +201,7 @@ def may_change_a_setting(name: str) -> bool:
     """Whether a call outside the traced code can alter what TensorFlow or Keras put into a later trace."""
     if not name.startswith(("tensorflow.", "keras.")) or is_pure(name):
         return False
-    # A graph that draws at random is in doubt anyway, and a layer that exists keeps its settings through a new session.
-    if name.endswith(("set_seed", "set_random_seed", "clear_session")):
+    # Seeds are judged in `draws.py`, and a layer that exists keeps its settings through a new session.
+    if name.endswith((*SEED_SETTERS, "clear_session")) or name in _VARIABLE_ACCESS or draws_from_tensorflow(name):
         return False
     return not name.startswith(_NO_SETTING_PREFIXES) or bool(_CHANGES_A_SETTING.search(name))

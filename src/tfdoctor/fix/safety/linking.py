@@ -13,6 +13,7 @@ from .aliases import AliasGraph, Hazard, Point
 
 _GIVE_MODEL_TO_CALLBACKS = ("fit", "evaluate", "predict")
 _CALL_METHODS = ("call", "__call__")
+_DICT_VIEWS = ("items", "keys", "values")  # a dict's take no argument, unlike a layer that has such a name
 
 
 @functools.lru_cache(maxsize=1)
@@ -44,6 +45,7 @@ class _Linker:
         self._graph = AliasGraph()
         self._functions: dict[Point, Code] = {}
         self._classes: dict[Point, ast.ClassDef] = {}
+        self._handed_on: dict[ast.ClassDef, bool] = {}
         self._unknown_callables: set[Point] = set()
         # What these call depends on the graph, so they are linked last.
         self._calls_of_values: list[tuple[SourceFile, ast.Call]] = []
@@ -207,6 +209,8 @@ class _Linker:
             for owner in source.ancestors(call):
                 if isinstance(owner, ast.ClassDef):
                     graph.add_same(call, owner)
+        elif name == "type" and last_name(source.parent(call)) == "__name__":
+            pass
         elif name == "setattr" and len(call.args) == 3:
             graph.add_hazard(Hazard(source, call.args[0], "mutation"))
             graph.add_part(call.args[0], call.args[2])
@@ -247,6 +251,8 @@ class _Linker:
             return
         if is_own:
             self._calls_of_values.append((source, call))
+        if is_own and name in _DICT_VIEWS and _arguments(call):
+            return
         if libraries.may_write_to_argument(call) and not is_own:
             graph.add_same(call, receiver)
             self._escape(source, call)
@@ -311,15 +317,37 @@ class _Linker:
         if target in self._functions:
             self._bind(call, self._functions[target])
         elif target in self._classes:
-            owner = self._classes[target]
-            if self._project.classes(last_name(call.func)) or last_name(call.func) == "cls":
-                self._graph.add_same(call, owner)
-            for relative in self._project.lineage(owner):
-                self._link_construction(call, relative)
-                for method in self._methods(relative, _CALL_METHODS):
-                    self._bind(call, method)
+            self._link_call_of_class(source, call, self._classes[target])
         else:
             self._escape(source, call)
+
+    def _link_call_of_class(self, source: SourceFile, call: ast.Call, owner: ast.ClassDef) -> None:
+        """A class and its instances are one point, so only the spelling tells `Model(size)` from `model(batch)`."""
+        name = source.qualified(call.func).rpartition(".")[2] or last_name(call.func)
+        has_class_name = bool(self._project.classes(name)) or name == "cls"
+        is_class = has_class_name and (bool(source.qualified(call.func)) or _is_only_a_class(source, call.func))
+        if has_class_name:
+            self._graph.add_same(call, owner)
+        for relative in self._project.lineage(owner):
+            if has_class_name or self._is_handed_on(owner):
+                self._link_construction(call, relative)
+            for method in () if is_class else self._methods(relative, _CALL_METHODS):
+                self._bind(call, method)
+
+    def _is_handed_on(self, owner: ast.ClassDef) -> bool:
+        """Whether the class itself may be called under another name."""
+        if owner not in self._handed_on:
+            uses = []
+            for source, read in self._project.reads(owner.name):
+                parent = source.parent(read)
+                is_for_inheritance = (
+                    isinstance(parent, ast.ClassDef) or last_name(getattr(parent, "func", parent)) == "super"
+                )
+                uses.append(not source.is_called(read) and not is_for_inheritance)
+            is_renamed = any(alias.name == owner.name and alias.asname for _, alias in self._project.nodes(ast.alias))
+            has_class_method = any(last_name(node) == "cls" for node in ast.walk(owner))
+            self._handed_on[owner] = any(uses) or is_renamed or has_class_method or bool(owner.decorator_list)
+        return self._handed_on[owner]
 
     def _link_construction(self, call: ast.Call, owner: ast.ClassDef) -> None:
         for constructor in self._methods(owner, ["__init__"]):
@@ -387,6 +415,11 @@ class _Linker:
 
 def _name(definition: ast.AST) -> str:
     return getattr(definition, "name", "")
+
+
+def _is_only_a_class(source: SourceFile, node: ast.expr) -> bool:
+    bindings = source.bindings(node) if isinstance(node, ast.Name) else []
+    return bool(bindings) and all(isinstance(binding, ast.ClassDef) for binding in bindings)
 
 
 def _written_parts(source: SourceFile, node: ast.AST) -> list[ast.expr]:

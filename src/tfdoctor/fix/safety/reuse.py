@@ -2,7 +2,7 @@
 
 Every patch relies on this. A retrace is slow, but it does read Python state afresh and repeat Python's side effects.
 There are three answers. A line that is known to change that state, or to have an effect, refuses the patch. Otherwise
-`doubts.py` must show that nothing can, or it says what it could not show.
+`doubts.py` looks for all that might, and says what it could not rule out.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from ..case import Case
 from ..reading.project import Code
 from ..reading.source import Place, SourceFile, last_name, root_of
 from ..refusal import Refusal
-from . import doubts
+from . import doubts, draws
+from .merging import Doubt, merged
 from .state import State, is_tensorflow, mutated
 from .timing import CONSTRUCTORS, is_first_use
 from .traced import ReusedCode
@@ -27,28 +28,25 @@ _MODULES_WITH_EFFECTS = tuple(
 
 
 def check(case: Case, traced: ReusedCode) -> list[str]:
-    """The doubts that one trace is enough. None means that it is provably so. Refuses if it is known not to be."""
+    """The doubts that one trace is enough. Refuses if it is known not to be."""
     reached = (case.project.code_at(start.file, start.line) for start in traced.reach.functions)
     functions = list(dict.fromkeys([*traced.functions, *filter(None, reached)]))
     state = State(case.project, case.frames, functions)
-    if any(value.kind == "stock" for value in traced.reach.values) and (change := state.change_of_library_object()):
-        raise Refusal(f"{change} may change a layer or an optimizer, and only a new trace would see that")
+    traced = replace(traced, functions=functions)
     for code in functions:
         if code.name not in CONSTRUCTORS:
             _require_no_known_change(case, state, code, traced.passed)
-    return doubts.about_traced_code(case.project, state, replace(traced, functions=functions))
+    return doubts.about_traced_code(case.project, state, traced) + draws.about_seeds(case, state, traced)
 
 
 def check_function(case: Case, passed: Collection[str] = (), models: Sequence[Place] = ()) -> list[str]:
     """The same for the compiled function that the finding is about."""
-    found = check(case, ReusedCode(case.bodies, case.evidence.reach, passed, models))
-    found += _about_unexpected_code(case)
-    if case.evidence.random:
-        found.append(f"{case.function.name} draws random numbers, and each trace has a stream of its own")
-    return found
+    evidence, is_own = case.evidence, case.function.defined is not None
+    traced = ReusedCode(case.bodies, evidence.reach, passed, models, evidence.random, starts_in_own_code=is_own)
+    return check(case, traced) + merged(_about_unexpected_code(case))
 
 
-def _about_unexpected_code(case: Case) -> Iterator[str]:
+def _about_unexpected_code(case: Case) -> Iterator[Doubt]:
     """A function that ran, though no name leads to it, has values that were not looked at."""
     starts = case.evidence.reach.functions
     known = list(filter(None, (case.project.code_at(start.file, start.line) for start in starts)))
@@ -57,7 +55,7 @@ def _about_unexpected_code(case: Case) -> Iterator[str]:
         if code is None or code.name in CONSTRUCTORS:
             continue
         if not any(each.source.contains(each.node, code.node) for each in known):
-            yield f"{code.source.quote(code.node)} ran in a trace, by a way that tfdoctor cannot follow"
+            yield Doubt(code.source.quote(code.node), "ran in a trace, by a way that tfdoctor cannot follow")
 
 
 def _require_no_known_change(case: Case, state: State, code: Code, passed: Collection[str]) -> None:

@@ -24,11 +24,6 @@ MUTATORS = frozenset(
 # What else Keras derives an attribute from.
 _DERIVED = {"trainable_variables": "trainable", "trainable_weights": "trainable"}
 _FILL_THEIR_ARGUMENT = ("shuffle", "copyto", "putmask", "fill_diagonal")
-# Keras reads these while tracing, so they count even where the user's code reads them too.
-KERAS_SETTINGS = ("trainable", "rate", "momentum", "stddev", "epsilon", "activation", "weight_decay", "clipnorm")
-# Keras's learning rate is a variable, and no graph reads the others.
-RATE_SETTINGS = ("learning_rate", "lr")
-HARMLESS_SETTINGS = (*RATE_SETTINGS, "stop_training", "daemon", "propagate", "verbose")
 
 
 class State:
@@ -41,31 +36,14 @@ class State:
         """Quotes a line that can change what a name or an attribute holds."""
         return self._first_change((*self._writes(source, read), *self._mutations_by_other_names(source, read)))
 
-    def change_of_library_object(self) -> str | None:
-        """Quotes a line that sets an attribute which only a library can be meant to read, such as a layer's rate."""
-        return self._first_change(
-            (where, node)
-            for where, node in self._project.nodes(ast.Attribute)
-            if isinstance(node.ctx, ast.Store) and self._is_for_library(node.attr)
-        )
-
-    def _is_for_library(self, name: str) -> bool:
-        if name == "trainable":
-            return True
-        if name.startswith("_") or name in HARMLESS_SETTINGS:
-            return False
-        if self._project.reads(name) and name not in KERAS_SETTINGS:
-            return False
-        return not any(last_name(getattr(node, "value", node)) == "self" for _, node in self._attribute_writes[name])
-
     def change_of_field(self, owner: ast.AST | None, name: str) -> str | None:
         """The same for an attribute of any instance of the class `owner`, or of any object at all."""
         places = (*self._attribute_writes[name], *self._mutations[name])
-        reflective = (place for place in self._writes_by_name(name) if _class_of_self(*place) in (None, owner))
+        reflective = (place for place in self._writes_by_name(name) if class_of_self(*place) in (None, owner))
         return self._first_change(reflective) or self._first_change(
             (where, node)
             for where, node in places
-            if isinstance(node, ast.Attribute) and (owner is None or _class_of_self(where, node) in (None, owner))
+            if isinstance(node, ast.Attribute) and (owner is None or class_of_self(where, node) in (None, owner))
         )
 
     def _first_change(self, places: Iterable[Place]) -> str | None:
@@ -101,8 +79,8 @@ class State:
 
     def _are_unrelated(self, source: SourceFile, read: ast.AST, where: SourceFile, write: ast.AST) -> bool:
         """Whether they are `self.x` in two classes that no object can be an instance of at once."""
-        first = _class_of_self(source, read)
-        second = _class_of_self(where, write)
+        first = class_of_self(source, read)
+        second = class_of_self(where, write)
         if first is None or second is None:
             return False
         lineages = (self._project.lineage(owner) for _, owner in self._project.nodes(ast.ClassDef))
@@ -184,7 +162,7 @@ def _is_global(source: SourceFile, node: ast.AST) -> bool:
     return isinstance(node, ast.Name) and source.home(node) is source.tree
 
 
-def _class_of_self(source: SourceFile, node: ast.AST) -> ast.ClassDef | None:
+def class_of_self(source: SourceFile, node: ast.AST) -> ast.ClassDef | None:
     if last_name(node.value if isinstance(node, ast.Attribute) else node) != "self":
         return None
     return next((outer for outer in source.ancestors(node) if isinstance(outer, ast.ClassDef)), None)

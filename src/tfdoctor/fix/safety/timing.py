@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from ...recording.common import Location
 from ..reading.project import Code, Project
@@ -41,8 +41,13 @@ class SetUpTiming:
             outermost = loops[-1] if loops else source.statement(node)
             return (outermost.end_lineno or 0) < min(lines) and (is_own or self.runs_once(source, scope))
         if scope is source.tree:
-            return not loops and not _is_imported_late(self._project, source)
+            return (not loops or self._is_only_imported(source)) and not _is_imported_late(self._project, source)
         return is_own or self._is_called_early(source, scope, callers)
+
+    def _is_only_imported(self, module: SourceFile) -> bool:
+        """Whether the loops of its top level end with its import, unlike those of a script."""
+        importers = {source for source, _ in _imports_of(self._project, module)} - {module}
+        return bool(self._frames and importers)
 
     def _is_own(self, source: SourceFile, node: ast.AST) -> bool:
         """Whether each run of its function has another one: a local variable, or a container that it made."""
@@ -130,12 +135,15 @@ def _can_run_later(source: SourceFile, function: ast.FunctionDef) -> bool:
 
 def _is_imported_late(project: Project, module: SourceFile) -> bool:
     """Whether some function or loop imports it, so that its top level can run at any time."""
+    imports = _imports_of(project, module)
+    return any(source.scope(alias) is not source.tree or source.loops(alias) for source, alias in imports)
+
+
+def _imports_of(project: Project, module: SourceFile) -> Iterator[tuple[SourceFile, ast.alias]]:
     for source, alias in project.nodes(ast.alias):
-        statement = source.parent(alias)
-        words = f"{getattr(statement, 'module', '')}.{alias.name}".split(".")
-        if module.path.stem in words and (source.scope(alias) is not source.tree or source.loops(alias)):
-            return True
-    return False
+        words = f"{getattr(source.parent(alias), 'module', '')}.{alias.name}".split(".")
+        if module.path.stem in words:
+            yield source, alias
 
 
 def _is_unconditional(source: SourceFile, target: ast.AST) -> bool:

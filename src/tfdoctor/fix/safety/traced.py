@@ -16,3 +16,5 @@ class ReusedCode:
     reach: Reach  # what the run found behind the names in these functions
     passed: Collection[str] = ()  # captured variables that the patch turns into arguments
     models: Sequence[Place] = ()  # expressions for the models that Keras traces, which no traced code names
+    draws: bool = False  # its graph takes numbers from TensorFlow's random stream
+    starts_in_own_code: bool = False  # if so, its names lead to all that it uses

@@ -74,6 +74,8 @@ CASES = {
               return position, velocity
     """,
     "a simulation that reads its counter": """
+          position = start()
+        +
         +
         + @tf.function
         + def compiled_step(position, tick):
@@ -156,13 +158,25 @@ REFUSED = {
             with tf.GradientTape() as tape:
                 loss = model(x)
                 print(loss)
+                loss = loss + penalty()
             update(tape.gradient(loss, weights))
     """,
     r"`loss.numpy\(\)` \(train.py:6\) cannot run in a graph": """
         for x in batches:  # slow
             with tf.GradientTape() as tape:
                 loss = model(x)
-            last = loss.numpy()
+            scale = 1 / loss.numpy()
+            update(tape.gradient(loss, weights), scale)
+    """,
+    r"`print\(error\)` \(train.py:5\) cannot run in a graph": """
+        def objective(x):
+            error = model(x)
+            print(error)
+            return tf.square(error)
+
+        for x in batches:  # slow
+            with tf.GradientTape() as tape:
+                loss = objective(x)
             update(tape.gradient(loss, weights))
     """,
     "for you to turn off": "\nmodel.compile(run_eagerly=args.debug)  # slow",

@@ -33,7 +33,7 @@ class Edit:
     removes: bool = False
 
 
-def wrap(source: SourceFile, node: ast.expr, template: str) -> Edit:
+def wrap(source: SourceFile, node: ast.AST, template: str) -> Edit:
     """Replaces an expression with `template`, which has it in place of any HOLE."""
     return Edit(source, node, lambda old: cst.parse_expression(template).visit(_Filler(old)))
 
@@ -103,10 +103,20 @@ def guard(source: SourceFile, statement: ast.stmt, condition: str) -> Edit:
     return Edit(source, statement, change)
 
 
-def text_of(source: SourceFile, node: ast.AST) -> str:
-    """As the user wrote it. A statement comes with its comments, and without its indentation."""
+def text_of(source: SourceFile, node: ast.AST, inside: Sequence[Edit] = ()) -> str:
+    """As the user wrote it, but for the edits. A statement comes with its comments, and without its indentation."""
     module, nodes = _parse(source)
-    return module.code_for_node(_find(source, nodes, node))
+    return module.code_for_node(_find(source, nodes, node).visit(_Editor(module, _by_node(source, inside))))
+
+
+def expression_text(source: SourceFile, node: ast.AST, inside: Sequence[Edit] = ()) -> str:
+    """The same for an expression that leaves its place, where brackets around it may have let it span lines."""
+    text = text_of(source, node, inside)
+    try:
+        ast.parse(text, mode="eval")
+    except SyntaxError:
+        return f"({text})"
+    return text
 
 
 def definition_text(
@@ -129,12 +139,15 @@ def definition_text(
 
 
 def function_text(source: SourceFile, template: str, statements: Sequence[ast.stmt], inside: Sequence[Edit]) -> str:
-    """The `def` in `template`, with these statements in place of its first one, and with the edits `inside` them."""
+    """The `def` in `template`, with these statements in place of its `pass`, and with the edits `inside` them."""
     module, nodes = _parse(source)
     function: Any = cst.parse_statement(template, module.config_for_parsing)
     editor = _Editor(module, _by_node(source, inside))
-    first, *rest = (_find(source, nodes, statement).visit(editor) for statement in statements)
-    body = cst.IndentedBlock([_without_gap(first), *rest, *function.body.body[1:]])
+    moved = [_find(source, nodes, statement).visit(editor) for statement in statements]
+    lines = list(function.body.body)
+    index = next(index for index, line in enumerate(lines) if isinstance(line.body[0], cst.Pass))
+    lines[index : index + 1] = moved
+    body = cst.IndentedBlock([_without_gap(lines[0]), *lines[1:]])
     return module.code_for_node(function.with_changes(body=body))
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..recording.transcript import Argument
@@ -54,12 +54,31 @@ def watch_function(code: Code) -> WatchedResults:
     return WatchedResults(label, (edits.decorate(*code, f"{_WATCHING}.watched({label!r})"),), code.name)
 
 
-def watch_statements(source: SourceFile, statements: Sequence[ast.stmt], name: str, result: str) -> WatchedResults:
-    """For statements that become a function of that name, which returns the expression `result`."""
-    label = f"{source.path}:{statements[0].lineno}"
-    begin = Edit(source, statements[0], before=f"{_WATCHING}.begin({label!r})\n")
-    end = Edit(source, statements[-1], after=f"{_WATCHING}.end({name!r}, ({result or None}))\n")
+def watch_statements(
+    source: SourceFile,
+    edges: tuple[ast.stmt, ast.stmt],
+    name: str,
+    result: str,
+    arguments: tuple[Mapping[str, str], Mapping[str, str]],
+    ending: str = "",
+) -> WatchedResults:
+    """For the statements between two `edges` that become a function of that name, which returns `result`.
+
+    `arguments` give the code for each parameter: those that exist at the first edge, and those that are made later.
+    If the function takes only a part of the last statement, `ending` is a line that computes this part ahead of it.
+    """
+    first, last = edges
+    label = f"{source.path}:{first.lineno}"
+    early, late = map(_as_variables, arguments)
+    begin = Edit(source, first, before=f"{_WATCHING}.begin({label!r}, {early})\n")
+    line = f"{_WATCHING}.end({name!r}, ({result or None}), {late})\n"
+    end = Edit(source, last, before=ending + line) if ending else Edit(source, last, after=line)
     return WatchedResults(label, (begin, end), name)
+
+
+def _as_variables(arguments: Mapping[str, str]) -> str:
+    items = ", ".join(f"{name!r}: {code}" for name, code in arguments.items())
+    return f"{{{items}}}, {list(arguments)}"
 
 
 def contents_with(proposals: Iterable[Proposal]) -> dict[SourceFile, bytes]:

@@ -6,25 +6,26 @@ import ast
 import functools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any
 
 from ...diagnose.time.eager_hot import hot_code
 from ...recording.tracing import Traces
-from ...recording.transcript import KERAS_RUNS
+from ...recording.transcript import KERAS_RUNS, Argument
 from .. import edits
 from ..case import Case
 from ..edits import Edit
-from ..proposal import Proposal, Review, WatchedResults, watch_function, watch_statements
+from ..proposal import Proposal, Review, WatchedResults, watch_function
 from ..reading import liveness
 from ..reading.project import Code
-from ..reading.source import SourceFile, last_name, root_of
+from ..reading.source import SourceFile, end_of, last_name, position
 from ..refusal import Refusal
 from ..safety import graph_mode
-from ..safety.timing import SetUpTiming
-from . import amending, eager_statements
+from . import amending, eager_arguments, eager_statements
 from .callers import import_tensorflow, tensorflow_in
-
-_KEPT_DECORATORS = ("staticmethod", "classmethod")
+from .eager_arguments import Conversions
+from .eager_lifting import KEPT_DECORATORS, Lifting, trains
+from .eager_obstacles import Obstacles
+from .eager_parts import Part
+from .eager_statements import Step
 
 
 def compile_hot_code(case: Case) -> list[Proposal]:
@@ -36,107 +37,90 @@ def compile_hot_code(case: Case) -> list[Proposal]:
     scope = next(loops, None) if hot.region.is_loop else source.definition_at(line)
     if scope is None or isinstance(scope, ast.Lambda):
         raise Refusal("the code is not a plain function or loop")
-    if isinstance(scope, ast.FunctionDef) and _can_be_decorated(case, scope):
-        return [_decorate(Code(source, scope))]
-    statements = eager_statements.choose(case, hot.region, scope)
-    proposals = [_lift(case, statements)]
-    if isinstance(scope, ast.For) and statements == scope.body and _only_counts(source, scope):
-        proposals.insert(0, _lift(case, [scope], is_whole_loop=True))
+    obstacles = Obstacles(case, scope)
+    can_be_decorated = isinstance(scope, ast.FunctionDef) and _can_be_decorated(source, obstacles, scope)
+    if can_be_decorated and not _needs_preparing(obstacles, scope):
+        return [_decorate(case, scope)]
+    try:
+        step = eager_statements.choose(case, obstacles, hot.region, scope)
+        proposals = [Lifting(case, obstacles, step).proposal()]
+    except Refusal:
+        if not can_be_decorated:
+            raise
+        return [_decorate(case, scope)]
+    is_all_graph = step.statements == scope.body and not step.hoisted and not step.deferred
+    if isinstance(scope, ast.For) and is_all_graph and _only_counts(source, scope):
+        whole = Step([scope], [Part(scope, "graph", frozenset(), frozenset())])
+        proposals.insert(0, Lifting(case, obstacles, whole, is_whole_loop=True).proposal())
     return proposals
 
 
 def _only_counts(source: SourceFile, loop: ast.For) -> bool:
     """Then all its passes can be one call, which tiny ones need. A training step may make variables, so it cannot."""
     is_range = isinstance(loop.iter, ast.Call) and ast.unparse(loop.iter.func) == "range"
-    if not is_range or loop.orelse or not isinstance(loop.target, ast.Name) or _trains([loop]):
+    if not is_range or loop.orelse or not isinstance(loop.target, ast.Name) or trains([loop]):
         return False
     reads = (read.id for read in liveness.inputs_of(source, loop.body))
     return loop.target.id not in (*reads, *liveness.outputs_of(source, [loop]))
 
 
-def _can_be_decorated(case: Case, function: ast.FunctionDef) -> bool:
-    is_plain = all(last_name(each) in _KEPT_DECORATORS for each in function.decorator_list)
-    return is_plain and not eager_statements.obstacle_in_function(case, Code(case.source, function))
+def _can_be_decorated(source: SourceFile, obstacles: Obstacles, function: ast.FunctionDef) -> bool:
+    is_plain = all(last_name(decorator) in KEPT_DECORATORS for decorator in function.decorator_list)
+    return is_plain and not obstacles.in_function(Code(source, function))
 
 
-def _decorate(code: Code) -> Proposal:
-    source, function = code
-    found = edits.decorate(source, function, f"{tensorflow_in(source)}.function"), *import_tensorflow(source, function)
-    review = functools.partial(_review_function, code.name)
-    return Proposal(f"compile {code.name}", found, watch=watch_function(code), review=review)
+def _needs_preparing(obstacles: Obstacles, function: ast.stmt) -> bool:
+    """Whether it has no effect, and still needs Python at each call: to convert a batch, or to read what changes."""
+    nodes = [node for statement in getattr(function, "body", ()) for node in ast.walk(statement)]
+    if any(obstacles.converts(node) or obstacles.changes_between_calls(node) for node in nodes):
+        return True
+    return any(isinstance(node, ast.Expr) and obstacles.at(node) for node in nodes)
 
 
-def _lift(case: Case, statements: Sequence[ast.stmt], is_whole_loop: bool = False) -> Proposal:
-    source, first = case.source, statements[0]
-    inputs = liveness.inputs_of(source, statements)
-    anchor = _anchor(case, statements, inputs)
-    scope = source.scope(first)
-    parameters = [read.id for read in inputs if any(source.contains(anchor, each) for each in source.bindings(read))]
-    result = ", ".join(liveness.outputs_of(source, statements))
-
-    name = callee = source.fresh_name("compiled_loop") if is_whole_loop else _name_for(source, statements)
-    arguments = parameters
-    if anchor is scope and isinstance(source.parent(scope), ast.ClassDef):
-        receiver = _receiver_of(Code(source, scope))  # type: ignore[arg-type]
-        arguments = [each for each in parameters if each != receiver]
-        parameters = [receiver, *arguments]
-        name = source.fresh_name(f"_{name}")
-        callee = f"{receiver}.{name}"
-    template = f"@{tensorflow_in(source)}.function\ndef {name}({', '.join(parameters)}):\n    pass\n"
-    template += f"    return {result}\n" if result else ""
-    call = f"{callee}({', '.join(arguments)})\n"
-    counting = [_count_in_graph(source, first)] if is_whole_loop else []
-    found = (
-        *import_tensorflow(source, first),
-        Edit(source, anchor, before=edits.function_text(source, template, statements, counting)),
-        Edit(source, first, before=f"{result} = {call}" if result else call),
-        *(Edit(source, statement, removes=True) for statement in statements),
+def _decorate(case: Case, function: ast.stmt, arguments: Sequence[Argument] = ()) -> Proposal:
+    assert isinstance(function, ast.FunctionDef)
+    source = case.source
+    code = Code(source, function)
+    reads = {parameter.arg: _reads_as_given(code, parameter.arg) for parameter in code.parameters}
+    conversions = eager_arguments.plan(case, reads, arguments)
+    found = [
+        edits.decorate(source, function, f"{tensorflow_in(source)}.function"),
+        *import_tensorflow(source, function),
+        *(edits.wrap(source, read, conversions.cast(source)) for read in conversions.casts),
+        *_convert_lists(case, code, conversions),
+    ]
+    if conversions.rounded:
+        first = function.body[ast.get_docstring(function) is not None]
+        found.append(Edit(source, first, before=conversions.first_lines(source)))
+    return Proposal(
+        f"compile {code.name}",
+        tuple(found),
+        conversions.doubts,
+        watch_function(code),
+        review=functools.partial(amending.review, code.name, check=graph_mode.check),
+        adapt=functools.partial(_decorate, case, function),
     )
-    description = f"move lines {first.lineno} to {statements[-1].end_lineno} into a compiled function, {name}"
-    watch = replace(watch_statements(source, statements, name, result), is_whole_loop=is_whole_loop)
-    return Proposal(description, found, watch=watch, review=functools.partial(_review_function, name))
 
 
-def _count_in_graph(source: SourceFile, loop: Any) -> Edit:
-    return edits.wrap(source, loop.iter.func, f"{tensorflow_in(source)}.range")
+def _reads_as_given(code: Code, parameter: str) -> list[ast.Name]:
+    """Up to the statement that assigns it again."""
+    source, function = code
+    stores = [binding for binding in source.bindings_in(function, parameter) if not isinstance(binding, ast.arg)]
+    ends = [end_of(source.statement(store)) for store in stores]
+    return [read for read in source.reads(function, parameter) if all(position(read) < end for end in ends)]
 
 
-def _anchor(case: Case, statements: Sequence[ast.stmt], inputs: Sequence[ast.Name]) -> ast.stmt:
-    """The loop or function before which to define the step: as far out as its model and optimizer stay the same."""
-    source, scope = case.source, case.source.scope(statements[0])
-    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
-    called = {last_name(root_of(call.func)) for call in calls}
-    objects = [binding for read in inputs if read.id in called for binding in source.bindings(read)]
-    loops = [source.statement(loop) for loop in source.loops(statements[0])]
-    steady = [loop for loop in loops if not any(source.contains(loop, binding) for binding in objects)]
-    runs_once = SetUpTiming(case.project, (), ()).runs_once(source, scope)
-    if steady and (steady != loops or runs_once):
-        return steady[-1]
-    if isinstance(scope, ast.FunctionDef) and (loops or not runs_once or not isinstance(statements[0], ast.For)):
-        return scope
-    return loops[-1] if loops else statements[0]
-
-
-def _name_for(source: SourceFile, statements: Sequence[ast.stmt]) -> str:
-    scope = source.scope(statements[0])
-    if isinstance(scope, ast.FunctionDef) and not source.loops(statements[0]):
-        return source.fresh_name(f"compiled_{scope.name.strip('_')}")
-    return source.fresh_name("train_step" if _trains(statements) else "compiled_step")
-
-
-def _trains(statements: Sequence[ast.stmt]) -> bool:
-    return any(last_name(node) == "gradient" for statement in statements for node in ast.walk(statement))
-
-
-def _receiver_of(method: Code) -> str:
-    names = [each.arg for each in (*method.node.args.posonlyargs, *method.node.args.args)]
-    if not names or any(last_name(each) in _KEPT_DECORATORS for each in getattr(method.node, "decorator_list", ())):
-        raise Refusal(f"{method.name} has no object on which to keep a compiled method")
-    return names[0]
-
-
-def _review_function(name: str, patched: Case) -> Review:
-    return amending.review(name, patched, graph_mode.check)
+def _convert_lists(case: Case, code: Code, conversions: Conversions) -> list[Edit]:
+    """In each caller, since the items of a list would be traced one by one."""
+    found = []
+    for source, mention in case.project.mentions(code) if conversions.lists else ():
+        call = source.parent(mention)
+        bound = code.bind(call) if isinstance(call, ast.Call) and call.func is mention else None
+        for name, argument in (bound or {}).items():
+            if name in conversions.lists:
+                found.append(edits.wrap(source, argument, conversions.as_tensor(source, name)))
+                found += import_tensorflow(source, call)
+    return found
 
 
 def _remove_switch(case: Case) -> Proposal:

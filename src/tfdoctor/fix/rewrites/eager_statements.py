@@ -1,172 +1,212 @@
-"""Chooses the statements of a hot function or loop that can go into a graph.
+"""Chooses the statements of a hot function or loop that go into a graph.
 
-A statement stays outside if it needs a tensor's value, has a Python effect or leaves its block. Of the stretches
-between those, the one with the tape is taken, or else the largest. Whether it is safe to compile is decided later.
+Python among them is moved behind the compiled call, or before it if the graph needs its result. Of the runs of
+statements that can be arranged so, the one that computes the most is taken. Whether it is safe is decided later.
 """
 
 from __future__ import annotations
 
 import ast
-import builtins
-import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 from ...diagnose.time.regions import Region
 from ..case import Case
 from ..reading import liveness
-from ..reading.project import Code
-from ..reading.source import SourceFile, last_name, position, root_of
+from ..reading.source import SourceFile, is_plain, last_name
 from ..refusal import Refusal
-from ..safety import libraries, reuse
-from ..safety.state import State, is_tensorflow, mutated
-
-_LEAVING = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
-_NOT_MOVED = (ast.Try, ast.Delete, ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef)
-_VALUE_METHODS = libraries.EAGER_METHODS | {"item", "tolist", "astype"}
-_VALUE_BUILTINS = ("float", "int", "bool", "str", "round", "format")
-_EAGER_ONLY = ("tensorflow.summary.", "tensorflow.Variable", "tensorflow.data.", "tensorflow.train.")
+from ..safety.state import is_tensorflow, mutated
+from .eager_obstacles import LEAVING, Obstacles, is_in_tape, tapes_of
+from .eager_parts import Cutter, Part, has_tape, overlap, walk_without
 
 
-def obstacle_in_function(case: Case, code: Code) -> str:
-    """Quotes a line that keeps it from being compiled whole."""
-    state = State(case.project, ())
-    for each in case.project.reach([code]):
-        for node in ast.walk(each.node) if each.name != "__init__" else ():
-            if reuse.has_effect(state, each, node) or _needs_eager(case, each.source, node):
-                return each.source.quote(node if isinstance(node, ast.Call) else each.source.statement(node))
-    return ""
+@dataclass(frozen=True)
+class Step:
+    statements: Sequence[ast.stmt]  # those of one block that the patch replaces
+    graph: Sequence[Part]
+    hoisted: Sequence[Part] = ()
+    deferred: Sequence[Part] = ()
+    doubts: Sequence[str] = ()
+
+    @property
+    def roots(self) -> list[ast.AST]:
+        return [node for part in self.graph for node in part.nodes]
+
+    @property
+    def prepared(self) -> list[ast.AST]:
+        """The expressions within `roots` that the caller evaluates."""
+        return [part.node for part in self.hoisted if part.name]
+
+    @property
+    def nodes(self) -> list[ast.AST]:
+        """All that the graph evaluates, in the order of its parts."""
+        return [node for root in self.roots for node in walk_without(root, self.prepared)]
 
 
-def choose(case: Case, region: Region, scope: ast.FunctionDef | ast.For | ast.While) -> list[ast.stmt]:
+def choose(case: Case, obstacles: Obstacles, region: Region, scope: ast.FunctionDef | ast.For | ast.While) -> Step:
     source = case.source
-    tapes = [node for node in ast.walk(scope) if isinstance(node, ast.With) and _tapes_of(source, node)]
-    own = (each for each in tapes if _innermost_region(source, each) is scope)
-    tape = min(own, key=position, default=None)
-    block = source.block(tape) if tape else scope.body
-    obstacles = {statement: _obstacle(case, block, statement) for statement in block}
-    groups = itertools.groupby(block, key=lambda statement: not obstacles[statement])
-    stretches = [list(group) for is_clear, group in groups if is_clear]
-    lines = {each.place.location.line for each in region.operations if each.place.location}
+    lines = {operations.place.location.line for operations in region.operations if operations.place.location}
+    blocks = list(_blocks(source, scope.body))
+    trains = any(tapes_of(source, statement) for block in blocks for statement in block)
+    cutter = Cutter(case, obstacles, lines, trains)
+    candidates = []
+    for block in blocks:
+        for statements, parts in _runs(cutter, block):
+            computing = [part for part in parts if part.side == "graph"]
+            if not trains or any(has_tape(case, part) for part in computing):
+                candidates.append((_worth(computing, lines), statements, parts))
+    candidates.sort(key=lambda candidate: (candidate[0], -len(candidate[1])), reverse=True)
 
-    if tape:
-        chosen = _around_tape(case, next((each for each in stretches if tape in each), []), tape, lines)
-    else:
-        trimmed = (_trimmed(case, stretch, lines) for stretch in stretches)
-        chosen = max(trimmed, key=lambda stretch: sum(len([*ast.walk(each)]) for each in stretch), default=[])
-    if not chosen or _is_split(source, scope, chosen):
-        later = block[block.index(tape) :] if tape else block
-        where = next(filter(None, (obstacles[statement] for statement in later)), source.quote(scope))
-        raise Refusal(f"{where} cannot run in a graph, and what is left of the step cannot be compiled without it")
-    return chosen
-
-
-def _innermost_region(source: SourceFile, node: ast.AST) -> ast.AST:
-    return next(iter(source.loops(node)), source.scope(node))
+    reasons = []
+    for _, statements, parts in candidates:
+        try:
+            return _arrange(case, obstacles, statements, parts)
+        except Refusal as refusal:
+            reasons.append(str(refusal))
+    reasons += [obstacles.at(node) for statement in scope.body for node in ast.walk(statement)]
+    where = next(filter(None, reasons), source.quote(scope))
+    raise Refusal(f"{where} cannot run in a graph, and what is left of the step cannot be compiled without it")
 
 
-def _obstacle(case: Case, block: Sequence[ast.stmt], statement: ast.stmt) -> str:
+def _blocks(source: SourceFile, block: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
+    """It and those within it, but for loops, which are regions of their own, and tapes, which cannot be split."""
+    yield block
+    for statement in block:
+        if isinstance(statement, ast.If | ast.With | ast.Try) and not tapes_of(source, statement):
+            yield from _blocks(source, statement.body)
+            yield from _blocks(source, getattr(statement, "orelse", []))
+
+
+def _runs(cutter: Cutter, block: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], list[Part]]]:
+    """Those that end in a statement that computes, and do not begin in Python."""
+    for start in range(len(block)):
+        parts: list[Part] = []
+        for end in range(start, len(block)):
+            closed = cutter.add(parts, block[end], is_last=True)
+            if any(part.side == "graph" for part in closed[len(parts) :]):
+                yield block[start : end + 1], closed
+            parts = cutter.add(parts, block[end], is_last=False)
+            if all(part.side in ("python", "outside") for part in parts):
+                break
+
+
+def _worth(computing: Sequence[Part], lines: Collection[int]) -> tuple[bool, int]:
+    """Code that the run never reached comes last."""
+    nodes = [node for part in computing for root in part.nodes for node in ast.walk(root)]
+    has_tape_or_ran = any(part.is_head for part in computing)
+    has_tape_or_ran |= any(getattr(node, "lineno", 0) in lines for node in nodes)
+    return has_tape_or_ran, len(nodes)
+
+
+def _arrange(case: Case, obstacles: Obstacles, statements: Sequence[ast.stmt], parts: Sequence[Part]) -> Step:
+    """Refuses with the quote of a line that can go neither before nor behind the graph, or with none."""
     source = case.source
-    if isinstance(statement, ast.If | ast.While | ast.Assert):  # as a rule, on a counter that must stay in Python
-        return source.quote(statement)
-    for node in ast.walk(statement):
-        if isinstance(node, _LEAVING + _NOT_MOVED) or _changes_object(source, block, node):
-            return source.quote(source.statement(node))
-        if _needs_eager(case, source, node):
-            return source.quote(node)
-        for code in case.project.callees(source, node) if isinstance(node, ast.Call) else ():
-            if found := obstacle_in_function(case, code):
-                return found
-    return ""
+    graph = _graph_parts(source, parts)
+    hoisted: list[Part] = []
+    deferred: list[Part] = []
+    doubts = []
+    for index, part in reversed(list(enumerate(parts))):
+        if part in graph:
+            continue
+        earlier = [other for other in parts[:index] if other in graph]
+        later = [other for other in parts[index:] if other in graph]
+        is_needed = any(_depend(part, other) for other in later)
+        is_early = any(_keep_order(case, part, other) for other in hoisted)
+        if not (is_needed or is_early or (later and not earlier)):
+            deferred.insert(0, part)
+            doubts += _about_shared_object(case, part, graph, "after") if later else []
+        elif _can_be_hoisted(case, obstacles, part, earlier):
+            hoisted.insert(0, part)
+        else:
+            raise Refusal(part.obstacle or source.quote(part.node))
+    step = Step(statements, graph, hoisted, deferred, doubts)
+    if _is_split(source, step):
+        raise Refusal("")
+    return step
 
 
-def _changes_object(source: SourceFile, block: Sequence[ast.stmt], node: ast.AST) -> bool:
-    if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+def _graph_parts(source: SourceFile, parts: Sequence[Part]) -> list[Part]:
+    graph: list[Part] = []
+    for part in reversed(parts):
+        feeds = any(overlap(part.writes, other.reads) for other in graph)
+        if part.side == "either":
+            is_overwritten = any(overlap(part.reads, other.writes) for other in graph)
+            belongs = feeds or (part.follows_graph and is_overwritten)
+        elif part.side == "outside":
+            is_recorded = is_in_tape(source, part.node) and not isinstance(part.node, ast.AugAssign)
+            belongs = feeds and (part.follows_graph or is_recorded)
+        else:
+            belongs = part.side == "graph"
+        if belongs:
+            graph.insert(0, part)
+    results = liveness.outputs_of(source, [node for part in graph for node in part.nodes])
+    return [part for part in graph if not _would_return_number(part, graph, results)]
+
+
+def _would_return_number(part: Part, graph: Sequence[Part], results: Collection[str]) -> bool:
+    """Such as `count = len(batch)`, which would come back as a tensor."""
+    is_returned = overlap(part.writes, results) or any("." in path for path in part.writes)
+    if part.side != "either" or not is_returned:
+        return False
+    calls = {last_name(node.func) for node in ast.walk(part.node) if isinstance(node, ast.Call)}
+    is_size = "len" in calls or any(".shape" in path for path in part.reads)
+    is_rewritten = any(other is not part and overlap(part.writes, other.writes) for other in graph)
+    return (is_size or not part.follows_graph) and not is_rewritten
+
+
+def _depend(first: Part, second: Part) -> bool:
+    if any(isinstance(node, LEAVING) for part in (first, second) for root in part.nodes for node in ast.walk(root)):
         return True
-    container = mutated(node)
-    if container is None or is_tensorflow(source, node):
-        return False
-    return not isinstance(container, ast.Name) or not all(
-        source.statement(binding) in block for binding in source.bindings(container)
-    )
+    return overlap(first.writes, second.reads | second.writes) or overlap(first.reads, second.writes)
 
 
-def _needs_eager(case: Case, source: SourceFile, node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call):
-        return False
-    if not _is_known_library(case, source, node.func):
-        name = last_name(node.func)
-        return isinstance(node.func, ast.Attribute) and name in _VALUE_METHODS and not case.project.defines(name)
-    name = libraries.name_of(source, node.func)
-    if name.startswith(("tensorflow", "keras.")):
-        return name.startswith(_EAGER_ONLY)
-    if name in _VALUE_BUILTINS or name.startswith(("numpy.", "math.")):
-        return not libraries.is_pure(name, node) or _may_take_tensor(case, source, node)
-    return not libraries.is_pure(name, node)
-
-
-def _is_known_library(case: Case, source: SourceFile, callee: ast.expr) -> bool:
-    """A name from a star import may be anything, and is left to the review."""
-    is_named = source.qualified(callee) or hasattr(builtins, last_name(root_of(callee)))
-    return bool(is_named) and case.project.is_library(source, callee)
-
-
-def _may_take_tensor(case: Case, source: SourceFile, call: ast.Call) -> bool:
-    """Settings hang on objects and modules, and are assigned once."""
-    for name in (node for each in call.args for node in ast.walk(each) if isinstance(node, ast.Name)):
-        is_setting = name.id == "self" or last_name(source.parent(name)) == "shape"
-        may_vary = source.home(name) is not source.tree or any(map(source.loops, source.bindings(name)))
-        if may_vary and not is_setting and not case.project.is_library(source, name):
+def _keep_order(case: Case, first: Part, second: Part) -> bool:
+    """Python keeps its order, except that NumPy may prepare a batch ahead of a line that only reports."""
+    if _depend(first, second):
+        return True
+    source = case.source
+    for call in ast.walk(second.node):
+        if not isinstance(call, ast.Call) or last_name(call.func) == "astype":
+            continue
+        if not source.qualified(call.func).startswith(("numpy.", "tensorflow.")):
             return True
+    calls = [node for node in ast.walk(first.node) if isinstance(node, ast.Call)]
+    return any("random" in ast.unparse(call.func) or case.project.callees(source, call) for call in calls)
+
+
+def _can_be_hoisted(case: Case, obstacles: Obstacles, part: Part, earlier: Sequence[Part]) -> bool:
+    if any(_depend(other, part) for other in earlier):
+        return False
+    if is_in_tape(case.source, part.node) and obstacles.may_be_differentiated(part.node):
+        return False
+    has_updated = any(isinstance(other.node, ast.Expr) for other in earlier)
+    return not (has_updated and _about_shared_object(case, part, earlier, "before"))
+
+
+def _about_shared_object(case: Case, part: Part, graph: Sequence[Part], when: str) -> list[str]:
+    """A model, an optimizer or a variable changes with no assignment to show it."""
+    source = case.source
+    assigned = {path for other in graph for path in other.writes}
+    for other in graph:
+        for node in (inner for root in other.nodes for inner in ast.walk(root)):
+            if not isinstance(node, ast.Call) or case.project.is_library(source, node.func):
+                continue
+            owner = getattr(node.func, "value", node.func)
+            path = ast.unparse(node.func if last_name(owner) == "self" else owner)
+            if is_plain(node.func) and overlap([path], part.reads) and not overlap([path], assigned):
+                return [f"{source.quote(part.node)} now runs {when} the step, which may change {path}"]
+    return []
+
+
+def _is_split(source: SourceFile, step: Step) -> bool:
+    """Whether a tape, or a list that is being filled, would be on both sides of the graph's edge."""
+    inputs = {read.id for read in liveness.inputs_of(source, step.roots, step.prepared)}
+    for node in step.nodes:
+        if (container := mutated(node)) and not is_tensorflow(source, node) and last_name(container) in inputs:
+            return True
+    crossing = {*inputs, *liveness.outputs_of(source, step.roots)}
+    for node in ast.walk(source.scope(step.statements[0])):
+        for item in tapes_of(source, node):
+            if item.optional_vars and last_name(item.optional_vars) in crossing:
+                return True
     return False
-
-
-def _around_tape(case: Case, stretch: list[ast.stmt], tape: ast.With, lines: Collection[int]) -> list[ast.stmt]:
-    """Without the slicing of the batch before it, and the running totals after it."""
-    if not stretch:
-        return []
-    start = stretch.index(tape)
-    while start and _computes(case, stretch[start - 1], lines) and not _has_variable_index(stretch[start - 1]):
-        start -= 1
-    calling = [each for each in stretch if _calls_tensorflow(case, each) and not isinstance(each, ast.AugAssign)]
-    return stretch[start : stretch.index(calling[-1]) + 1]
-
-
-def _trimmed(case: Case, stretch: list[ast.stmt], lines: Collection[int]) -> list[ast.stmt]:
-    computing = [index for index, each in enumerate(stretch) if _computes(case, each, lines)]
-    while computing and _has_variable_index(stretch[computing[0]]):
-        computing.pop(0)
-    return stretch[computing[0] : computing[-1] + 1] if computing else []
-
-
-def _computes(case: Case, statement: ast.stmt, lines: Collection[int]) -> bool:
-    return _spans(statement, lines) or _calls_tensorflow(case, statement)
-
-
-def _calls_tensorflow(case: Case, statement: ast.stmt) -> bool:
-    """Or a layer, a metric or a function of the user's, which has been found to be free of obstacles."""
-    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
-    return any(
-        is_tensorflow(case.source, each) or not _is_known_library(case, case.source, each.func) for each in calls
-    )
-
-
-def _has_variable_index(statement: ast.stmt) -> bool:
-    indexes = (node.slice for node in ast.walk(statement) if isinstance(node, ast.Subscript))
-    return any(isinstance(node, ast.Name) for index in indexes for node in ast.walk(index))
-
-
-def _spans(statement: ast.stmt, lines: Collection[int]) -> bool:
-    return any(statement.lineno <= line <= (statement.end_lineno or 0) for line in lines)
-
-
-def _tapes_of(source: SourceFile, statement: ast.With) -> list[ast.withitem]:
-    made = ((item, getattr(item.context_expr, "func", item)) for item in statement.items)
-    return [item for item, maker in made if source.qualified(maker) == "tensorflow.GradientTape"]
-
-
-def _is_split(source: SourceFile, scope: ast.AST, chosen: Sequence[ast.stmt]) -> bool:
-    """Whether a tape would be opened on one side of the graph's edge, and used on the other."""
-    opened = (node for node in ast.walk(scope) if isinstance(node, ast.With))
-    tapes = {last_name(item.optional_vars) for each in opened for item in _tapes_of(source, each) if item.optional_vars}
-    crossing = {*(read.id for read in liveness.inputs_of(source, chosen)), *liveness.outputs_of(source, chosen)}
-    return not tapes.isdisjoint(crossing)

@@ -1,0 +1,116 @@
+"""Steps as people write them. Each is watched, patched for what it was given, reviewed, and run in both forms."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import patches
+import pytest
+import slow_programs
+import support
+
+from tfdoctor.fix import edits
+from tfdoctor.observe.commands.fix import watching
+from tfdoctor.observe.commands.fix.arguments import ArgumentTally
+
+pytestmark = pytest.mark.tensorflow
+
+STEPS = sorted(Path(__file__).with_name("steps").glob("*.diff"))
+START = """
+np.random.seed(0)
+w, v = tf.Variable([1.0, 2.0]), tf.Variable([0.5, -0.5])
+result = []
+"""
+
+
+class Listener:
+    def __init__(self):
+        self.tally = ArgumentTally()
+        self.on_arguments = self.tally.add
+        self.results = []
+
+    def on_watched_step(self, name, seconds, result, label):
+        self.results.append(result)
+
+
+@pytest.fixture
+def listener(monkeypatch):
+    listener = Listener()
+    monkeypatch.setitem(sys.modules, f"_{watching.__name__}", watching)
+    monkeypatch.setattr(watching, "listeners", [listener])
+    return listener
+
+
+def run(path, source):
+    """What the program has gathered, and its variables."""
+    namespace = support.observe(path, source, probes=[]).namespace
+    return [*namespace["result"], *namespace["w"].numpy(), *namespace["v"].numpy()]
+
+
+def adapted(folder, source, listener):
+    path = slow_programs.write(folder, source)
+    planner, finding, (proposal, *_) = slow_programs.plan(path, slow_programs.eager_records(path))
+    (watched,) = edits.apply(proposal.watch.edits).values()
+    expected = run(folder / "watched.py", watched.decode().removeprefix(support.PRELUDE))
+    fitted = planner.adapted(proposal, list(listener.tally.records()))
+    assert (fitted.watch.label, fitted.watch.function) == (proposal.watch.label, proposal.watch.function)
+    return planner, finding, fitted, expected
+
+
+def recording_results(source, name):
+    """The same source, in which the compiled function keeps what it returns."""
+    keeping = "def keep(f):\n    return lambda *a: (kept.append(f(*a)), kept[-1])[1]\nkept = []\n"
+    return keeping + re.sub(rf"( *)(@tf.function.*\n *def {name}\()", r"\1@keep\n\1\2", source)
+
+
+@pytest.mark.parametrize("path", STEPS, ids=lambda path: path.stem)
+def test_a_step_is_patched_and_gives_the_same(tmp_path, listener, path):
+    import tensorflow as tf
+
+    source = START + patches.before(path.read_text())
+    planner, finding, proposal, expected = adapted(tmp_path, source, listener)
+    assert patches.patched(proposal) == START + patches.after(path.read_text())
+
+    finished = patches.patched(patches.reviewed(planner, finding, proposal))
+    np.testing.assert_allclose(run(tmp_path / "old.py", source), expected)
+    np.testing.assert_allclose(run(tmp_path / "new.py", finished), expected, rtol=1e-4, atol=1e-6)
+
+    keeping = recording_results(finished, proposal.watch.function)
+    kept = support.observe(tmp_path / "kept.py", keeping, probes=[]).namespace["kept"]
+    assert len(kept) == len(listener.results)
+    for compiled, eager in zip(tf.nest.flatten(kept), tf.nest.flatten(listener.results), strict=True):
+        assert (compiled is None) == (eager is None)
+        if eager is not None:
+            np.testing.assert_allclose(compiled, eager, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("line", "doubt"),
+    [
+        ("y = tf.cos(w * (x * 0.1))", r"NumPy computed `x \* 0.1` \(train.py:\d+\) in 64 bits"),
+        ("y = tf.cos(w * x)", "^$"),
+        (
+            "y = tf.cos(w * x)\n    print(w.numpy())",
+            r"`print\(w.numpy\(\)\)` .* now runs after the step, which may change w",
+        ),
+    ],
+)
+def test_what_the_move_may_change_is_a_doubt(tmp_path, listener, line, doubt):
+    source = f"{START}for x in np.ones([3, 2]):  # slow\n    {line}\n    w.assign(tf.sin(y))\n"
+    _, _, proposal, _ = adapted(tmp_path, source, listener)
+    assert re.search(doubt, "; ".join(proposal.doubts))
+
+
+def test_episodes_of_any_length_share_one_trace(tmp_path, listener):
+    source = START + patches.before("""
+        def learn(rewards):  # slow
+            w.assign_add(tf.reduce_mean(rewards) * v)
+
+        for length in range(1, 9):
+            learn([0.5] * length)
+    """)
+    planner, finding, proposal, _ = adapted(tmp_path, source, listener)
+    finished = patches.patched(patches.reviewed(planner, finding, proposal))
+    learn = support.observe(tmp_path / "new.py", finished, probes=[]).namespace["learn"]
+    assert learn.experimental_get_tracing_count() == 2

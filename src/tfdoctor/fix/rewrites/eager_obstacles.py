@@ -128,7 +128,7 @@ class Obstacles:
         return False
 
     def changes_between_calls(self, read: ast.AST) -> bool:
-        """Whether it is a global or an attribute whose value is used, and that is assigned again and again."""
+        """Whether it is a global or an attribute whose value is used, and that is assigned or filled repeatedly."""
         source, parent = self._source, self._source.parent(read)
         if not is_plain(read) or self._project.is_library(source, read):
             return False
@@ -140,6 +140,9 @@ class Obstacles:
             is_reassigned = len(writes) > 1 or any(source.loops(write) for _, write in writes)
             return is_outer and is_reassigned and bool(self._state.change_of(source, read))
         writes = self._project.attribute_writes(last_name(read))
+        for where, mention in self._project.reads(last_name(read)):
+            if mutated(where.parent(mention)) is mention:
+                writes.append((where, mention))
         writers = {getattr(where.scope(write), "name", "") for where, write in writes}
         return bool(writers.difference(CONSTRUCTORS)) and bool(self._state.change_of(source, read))
 

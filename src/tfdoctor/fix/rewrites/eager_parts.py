@@ -230,6 +230,8 @@ class Cutter:
             return f"next_{last_name(parent.targets[0])}"
         if ".random." in ast.unparse(expression):
             return "noise"
+        if isinstance(expression, ast.Call) and any(isinstance(shape, ast.Tuple) for shape in expression.args[:1]):
+            return last_name(expression.func)  # such as `zeros`
         for node in walk_without(expression, ()):
             if is_plain(node) and not source.is_called(node) and not self._project.is_library(source, node):
                 return f"{last_name(node)}_batch"

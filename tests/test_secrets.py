@@ -174,7 +174,9 @@ def test_the_error_of_a_trace_limit():
 )
 def test_of_a_failing_program_fix_gives_only_the_exceptions_class(tmp_path, errors, ending):
     (tmp_path / "errors").write_text(errors)
-    captured = SimpleNamespace(is_overdue=False, was_hindered=False, status=1, folder=tmp_path, errors=tmp_path / "errors")
+    captured = SimpleNamespace(
+        is_overdue=False, was_hindered=False, status=1, folder=tmp_path, errors=tmp_path / "errors"
+    )
     assert ProgramRun(captured, None, None).failure == "ended with status 1" + ending
 
 

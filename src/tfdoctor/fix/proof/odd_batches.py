@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from ...recording.transcript import BothForms, Distance
 from .values import HALF_TOLERANCE, SLACK_FOR_COMPILING, TOLERANCES
 
-# Of the whole update. Adam turns a gradient that is only rounding noise, as for a bias before batch norm, into a step
-# of full size. Those elements are few, so the weights are judged together.
-UPDATE_TOLERANCE = 0.02
+UPDATE_TOLERANCE = 0.01  # of the whole update of the weights
+# Adam turns a gradient that is only rounding noise, as for a bias before batch norm, into a step of full size. Its
+# slots show the gradients themselves, so where there are slots, the weights need to agree only in most elements.
+TOLERANCE_BESIDE_SLOTS = 0.3
 # Of the largest of its kind: a smaller difference in a result or a slot is the rounding of what was subtracted.
 NEGLIGIBLE = 1e-6
 
@@ -50,7 +51,9 @@ def _in_variables(tried: BothForms) -> str:
     apart = math.hypot(*(distance.apart for distance in tried.weights))
     moved = math.hypot(*(distance.moved for distance in tried.weights))
     size = math.hypot(*(distance.size for distance in tried.weights))
-    if apart and not apart <= UPDATE_TOLERANCE * moved + NEGLIGIBLE * size:  # so written that a NaN differs
+    has_slots = sum(bool(other.moved) for other in tried.others) >= len(tried.weights)
+    tolerance = TOLERANCE_BESIDE_SLOTS if has_slots else UPDATE_TOLERANCE
+    if apart and not apart <= tolerance * moved + NEGLIGIBLE * size:  # so written that a NaN differs
         return "the weights"
     return _first_different(tried.others)
 

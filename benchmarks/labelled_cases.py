@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 TFDOCTOR = [sys.executable, "-m", "tfdoctor"]
 PYTHONS = {"current": sys.executable, "tf215": str(ROOT / ".venv-oldest/bin/python")}
 PROGRAM = "train.py"  # every program runs under this name, so that "broken" gives nothing away
-TIMEOUT_SECONDS = 900  # a proof runs the slowest case a dozen times
+TIMEOUT_SECONDS = 900  # many times what the slowest proof takes
 
 Finding = dict[str, Any]
 

@@ -2,7 +2,7 @@
 
 A case is cured if the patched program prints the result of fixed.py and no longer has the fault. A patch is wrong if
 the program then prints anything else. A case that is not cured is tried again with `--unsafe-fixes`.
-The speed-up is the geometric mean over the cured steady loops, as `fix` times them: before and after, in turns.
+The speed-up is the geometric mean over the cured steady loops, as `fix` times them.
 """
 
 import math
@@ -61,7 +61,7 @@ def patch(case: Case, *flags: str) -> Outcome:
         return Outcome(WRONG)
     if any(finding["rule"] == case.rule for finding in findings):
         return Outcome(STILL_FAULTY)
-    ratio = re.search(r"its steady loop .*\(([\d.]+)x\)", fixing.stderr)
+    ratio = re.search(r"its steady loop .*?\(([\d.]+)x\)", fixing.stderr)
     return Outcome(CURED, float(ratio[1]) if ratio else None)
 
 

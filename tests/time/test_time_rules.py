@@ -10,6 +10,7 @@ from tfdoctor import policy
 from tfdoctor.diagnose.time.shares import shares_of
 from tfdoctor.diagnose.time.stalls import stalls_of
 from tfdoctor.policy.config import Config
+from tfdoctor.recording.evidence import UserFiles
 from tfdoctor.recording.profile import Profile, StageTime
 from tfdoctor.recording.time import (
     CallbackHook,
@@ -61,6 +62,13 @@ def test_a_pause_among_the_timed_operations_takes_away_the_saving_and_not_the_fi
 def test_eager_code_that_runs_once_or_briefly_is_left_alone():
     assert found(*eager(at(12, phase=None, scopes=(FUNCTION,)), 10.0), *scopes()) == []
     assert found(*eager(IN_STEP, 1.5), *steps(8.5), *scopes()) == []
+
+
+def test_fix_keeps_a_loss_that_is_just_too_small_for_run():
+    records = (*eager(at(12, scopes=(LOOP, FUNCTION)), 0.5), *scopes())
+    assert not report(*records, seconds=1.0).findings
+    (finding,) = report(*records, UserFiles(("train.py",)), seconds=1.0).findings
+    assert (finding.rule, finding.severity) == ("eager-hot", "note")
 
 
 def test_a_loop_with_operations_of_its_own_is_compiled_whole():

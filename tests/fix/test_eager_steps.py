@@ -88,18 +88,61 @@ def test_a_step_is_patched_and_gives_the_same(tmp_path, listener, path):
 @pytest.mark.parametrize(
     ("line", "doubt"),
     [
-        ("y = tf.cos(w * (x * 0.1))", r"NumPy computed `x \* 0.1` \(train.py:\d+\) in 64 bits"),
+        ("y = tf.cos(w * (x * 0.1))", r"`x \* 0.1` \(train.py:\d+\) had 64 bits"),
+        ("start = 1e9\n    y = tf.cos(w * (x - start))", "`x - start` .* had 64 bits"),
+        ("y = w * tf.cast(tf.cos(x), tf.float32)", "`tf.cos\\(x\\)` .* had 64 bits"),
         ("y = tf.cos(w * x)", "^$"),
-        (
-            "y = tf.cos(w * x)\n    print(w.numpy())",
-            r"`print\(w.numpy\(\)\)` .* now runs after the step, which may change w",
-        ),
+        ("y = tf.cos(w * x)\n    print(w.numpy())", r"`print\(w.numpy\(\)\)` .* now runs after `w.assign"),
+        ("y = tf.cos(w * x)\n    print([w][0].numpy())", "now runs after `w.assign"),
     ],
 )
 def test_what_the_move_may_change_is_a_doubt(tmp_path, listener, line, doubt):
     source = f"{START}for x in np.ones([3, 2]):  # slow\n    {line}\n    w.assign(tf.sin(y))\n"
     _, _, proposal, _ = adapted(tmp_path, source, listener)
     assert re.search(doubt, "; ".join(proposal.doubts))
+
+
+def test_a_guard_that_raises_stays_before_the_update(tmp_path, listener):
+    guard = "if np.isnan(y.numpy()).any():\n        raise SystemExit"
+    source = f"{START}for x in np.ones([3, 2]):  # slow\n    y = tf.cos(w * x)\n    {guard}\n    w.assign(tf.sin(y))\n"
+    patched = patches.patched(adapted(tmp_path, source, listener)[2])
+    assert "raise SystemExit\n    compiled_step(y)" in patched
+
+
+def test_integers_that_are_hashed_are_not_cast(tmp_path, listener):
+    step = "w.assign(w * tf.cast((ids * 31 + 7) % 5, tf.float32))"
+    source = f"{START}for ids in np.ones([3, 2], int):  # slow\n    {step}\n"
+    assert step in patches.patched(adapted(tmp_path, source, listener)[2])
+
+
+AGENT = """
+class Network(tf.Module):
+    def step(self, x):
+        self.hidden = tf.tanh(w * x)
+        return self.hidden
+
+class Agent:
+    def __init__(self):
+        self.network = Network()
+
+    def step(self):
+        return np.random.rand()
+
+    def learn(self, x):  # slow
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(self.network.step(x))
+        w.assign_sub(tape.gradient(loss, w))
+
+agent = Agent()
+for _ in range(3):
+    agent.learn(tf.ones([2]))
+"""
+
+
+def test_a_namesake_is_no_obstacle_and_a_kept_activation_is_a_doubt(tmp_path, listener):
+    planner, finding, proposal, _ = adapted(tmp_path, START + AGENT, listener)
+    doubts = patches.reviewed(planner, finding, proposal).doubts
+    assert proposal.description == "compile learn" and doubts[0].startswith("`self.hidden = tf.tanh(w * x)`")
 
 
 def test_episodes_of_any_length_share_one_trace(tmp_path, listener):

@@ -12,6 +12,19 @@ import pytest
 pytestmark = pytest.mark.tensorflow
 
 TRAPS = {
+    "a softmax across the rows that predict splits": (
+        "may work across rows",
+        """
+          model = keras.Sequential([keras.Input([1]), keras.layers.Lambda(lambda scores: tf.nn.softmax(scores, 0))])
+
+          def run(rows):
+        -     return round(float(model.predict(np.ones([rows, 1]), verbose=0).sum()))
+        +     return round(float(model.predict_on_batch(np.ones([rows, 1])).sum()))
+
+          result = [run(4) for _ in range(40)]
+          later = lambda: run(96)
+        """,
+    ),
     "a branch that this run never took": (
         "branches on step",
         """

@@ -71,6 +71,13 @@ def test_fix_keeps_a_loss_that_is_just_too_small_for_run():
     assert (finding.rule, finding.severity) == ("eager-hot", "note")
 
 
+def test_fix_tries_large_operations_that_run_leaves_alone():
+    records = (*eager(at(12, scopes=(LOOP, FUNCTION)), 8.0, executing=500e-6), *scopes())
+    assert not report(*records).findings
+    (finding,) = report(*records, UserFiles(("train.py",))).findings
+    assert finding.severity == "note" and "small" not in finding.message
+
+
 def test_a_loop_with_operations_of_its_own_is_compiled_whole():
     in_loop = eager(at(31, scopes=(LOOP,)), 5.0)
     assert found(*in_loop, *eager(IN_STEP, 5.0), *scopes()) == [("eager-hot", "warning", LOOP.line, "loop")]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...findings import Cost, Finding, Related, Severity
 from ...recording.common import Location, Recording
@@ -17,11 +17,12 @@ from ...wording import duration, listing, percent
 from ..registry import rule
 from .regions import FEWEST_OPERATIONS, Region, operations_per_pass, regions_of
 from .shares import Share, busiest_line, shares_of, steady_seconds, total
-from .weighing import severity_of
+from .weighing import is_under_fix, severity_of
 
 FEWEST_TIMED = 60  # operations
 SMALL_OPERATION = 0.00035  # seconds in the runtime; with larger ones, compiling gained between 0.9 and 2.5 times
 LEAST_SPEED_UP = 1.4  # by the lower bound
+LEAST_SPEED_UP_TO_TRY = 1.05  # a graph also prunes and fuses, which the bound leaves out
 STARTING_SHARE = 0.5  # of the runtime's time for the cheapest operations is not needed in a graph (nearer 0.9),
 MOST_STARTING = 0.000015  # up to this many seconds
 CALL_SECONDS = 0.0003  # of a compiled call that does nothing
@@ -100,10 +101,14 @@ class HotCode:
         one_pass = operations_per_pass(self.operations) * operation_seconds
         return max(self.lost_seconds - TRACING_PASSES * one_pass - TRACING_SECONDS, 0.0)
 
-    @property
-    def is_worth_compiling(self) -> bool:
+    def is_worth_compiling(self, is_measured: bool) -> bool:
+        """`is_measured` says that `fix` will time the cure, so that a likely gain is enough."""
         if not self.shares or self._timed < FEWEST_TIMED or operations_per_pass(self.operations) < FEWEST_OPERATIONS:
             return False
+        return self.is_sure_to_gain or (is_measured and self.speed_up >= LEAST_SPEED_UP_TO_TRY)
+
+    @property
+    def is_sure_to_gain(self) -> bool:
         return self.executing_seconds <= SMALL_OPERATION and self.speed_up >= LEAST_SPEED_UP
 
     @property
@@ -125,7 +130,7 @@ def hot_code(recording: Recording) -> list[HotCode]:
     found = [HotCode(None, switch, shares[switch], operations[switch]) for switch in shares if switch is not None]
     for region in regions_of(recording, shares[None], operations[None]):
         found.append(HotCode(region, None, region.shares, region.operations))
-    return [code for code in found if code.is_worth_compiling]
+    return [code for code in found if code.is_worth_compiling(is_under_fix(recording))]
 
 
 @rule("eager-hot", relative=True)
@@ -134,8 +139,18 @@ def find(recording: Recording) -> Iterator[Finding]:
     for code in hot_code(recording):
         loop_seconds = sum(steady_seconds(shares, phase) for phase in {share.place.phase for share in code.shares})
         severity = severity_of(code.lost_seconds, loop_seconds, recording)
-        if severity and code.pays_for_its_trace:
+        if severity and code.is_sure_to_gain and code.pays_for_its_trace:
             yield _finding(code, severity, total(code.shares) / loop_seconds)
+        elif is_under_fix(recording) and severity_of(total(code.shares), loop_seconds, recording) == "warning":
+            yield _worth_a_try(_finding(code, "note", total(code.shares) / loop_seconds))
+
+
+def _worth_a_try(finding: Finding) -> Finding:
+    return replace(
+        finding,
+        title=finding.title.removesuffix(", one small operation at a time"),
+        cause="the run alone does not show that compiling it pays, so the patch is timed",
+    )
 
 
 def _switch_behind(place: Place, switches: list[EagerSwitch]) -> EagerSwitch | None:

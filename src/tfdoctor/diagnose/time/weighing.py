@@ -19,5 +19,9 @@ def severity_of(lost: float, loop_seconds: float, recording: Recording) -> Sever
     least = max(NOTE_SECONDS, MATERIAL_SHARE * loop_seconds, SHORTEST_PHASE * recording.process.seconds)
     if lost >= least:
         return "warning" if lost >= WARNING_SECONDS else "note"
-    is_under_fix = bool(recording.of(UserFiles))
-    return "note" if is_under_fix and lost >= MARGIN_UNDER_FIX * least else None
+    return "note" if is_under_fix(recording) and lost >= MARGIN_UNDER_FIX * least else None
+
+
+def is_under_fix(recording: Recording) -> bool:
+    """Only that command asks which files are the user's."""
+    return bool(recording.of(UserFiles))

@@ -140,7 +140,28 @@ class Project:
         if isinstance(callee, ast.Name) and source.bindings(callee) and not source.qualified(callee):
             values = (source.assigned_value(binding) or binding for binding in source.bindings(callee))
             return [Code(source, value) for value in values if isinstance(value, Definition)]
-        return self.named(source.qualified(callee).rpartition(".")[2] or last_name(callee))
+        named = self.named(source.qualified(callee).rpartition(".")[2] or last_name(callee))
+        if len(named) > 1 and isinstance(callee, ast.Attribute) and (owners := self._classes_of(source, callee.value)):
+            return [code for code in named if code.source.parent(code.node) in owners] or named
+        return named
+
+    def _classes_of(self, source: SourceFile, receiver: ast.expr) -> list[ast.ClassDef]:
+        """With their bases, if it is never assigned anything but a new object of the user's. Otherwise empty."""
+        if isinstance(receiver, ast.Name):
+            writes: list[Place] = [(source, binding) for binding in source.bindings(receiver)]
+        elif isinstance(receiver, ast.Attribute):
+            is_field = any(receiver.attr in where.names_in(owner) for where, owner in self.nodes(ast.ClassDef))
+            writes = [] if is_field else self.attribute_writes(receiver.attr)
+        else:
+            return []
+        found = []
+        for where, write in writes:
+            value = where.assigned_value(write)
+            made = self.classes(last_name(value.func)) if isinstance(value, ast.Call) else []
+            if not made:
+                return []
+            found += [ancestor for _, owner in made for ancestor in self.lineage(owner)]
+        return found
 
     def reach(self, start: Iterable[Code]) -> list[Code]:
         """These functions, and all that they name: in a call, as a callback or as a property."""

@@ -46,7 +46,7 @@ def plan(case: Case, reads: Mapping[str, Sequence[ast.AST]], arguments: Sequence
     """`reads` are the expressions in the step that may hold each parameter as it was given."""
     source = case.source
     found = Conversions(dtype=_float_dtype(case, reads, arguments))
-    converted = []
+    converted: list[ast.AST] = []
     for name, own in reads.items():
         forms = [argument for argument in arguments if argument.name == name]
         dtypes = {form.dtype for form in forms if form.kind in ("array", "list")}
@@ -63,10 +63,12 @@ def plan(case: Case, reads: Mapping[str, Sequence[ast.AST]], arguments: Sequence
             found.casts += in_arithmetic
         elif dtypes != {found.dtype} and not all(_is_cast(source, read) for read in own):
             found.rounded.append(name)
-        if found.dtype != "float64" and (name in found.rounded or not has_floats):
+        if name in found.rounded or found.lists.get(name):
+            converted += own
+        elif "bool" not in dtypes and not has_floats:  # a boolean is exact in any dtype
             converted += in_arithmetic
-    arrays = {read for form in arguments if form.kind != "tensor" for read in reads.get(form.name, ())}
-    found.doubts = _about_rounding(source, converted, arrays)
+    tensors = {read for form in arguments if form.kind == "tensor" for read in reads.get(form.name, ())}
+    found.doubts = _about_rounding(case, converted, tensors, found.dtype)
     return found
 
 
@@ -120,6 +122,8 @@ def _is_index(source: SourceFile, operation: ast.AST) -> bool:
     """Such as `tf.range(n) * width + actions`, or `labels - 1` on its way into `tf.one_hot`."""
     while isinstance(source.parent(operation), ast.BinOp):
         operation = source.parent(operation)
+    if any(isinstance(node, ast.Mod | ast.FloorDiv) for node in ast.walk(operation)):  # as in a hash
+        return True
     parent = source.parent(operation)
     if isinstance(parent, ast.Slice) or getattr(parent, "slice", None) is operation:
         return True
@@ -128,13 +132,44 @@ def _is_index(source: SourceFile, operation: ast.AST) -> bool:
     return any(last_name(node) == "range" for node in ast.walk(operation))
 
 
-def _about_rounding(source: SourceFile, converted: Sequence[ast.AST], arrays: Collection[ast.AST]) -> list[str]:
-    for read in converted:
-        operation = source.parent(read)
-        if not isinstance(operation, ast.BinOp):
-            continue
-        other = operation.left if operation.right is read else operation.right
-        is_fraction = isinstance(other, ast.Constant) and isinstance(other.value, float)
-        if is_fraction or other in arrays or isinstance(other, ast.Attribute):
-            return [f"NumPy computed {source.quote(operation)} in 64 bits, and the graph rounds to 32 before it"]
+def _about_rounding(case: Case, converted: Sequence[ast.AST], tensors: Collection[ast.AST], dtype: str) -> list[str]:
+    """Eager code rounds an array where it meets a tensor or a layer. Any other use had all of its 64 bits."""
+    source = case.source
+    for read in converted if dtype != "float64" else ():
+        use = source.parent(read)
+        if isinstance(use, ast.BinOp):
+            is_rounded = _is_tensor(case, use.left if use.right is read else use.right, tensors)
+        else:
+            is_rounded = _calls_object(case, use) or f"{tensorflow_in(source)}.{dtype}" in _conversion(source, use)
+        if not is_rounded:
+            rounded = f"now gets {ast.unparse(read)} as {dtype}"
+            return [f"{source.quote(use)} had 64 bits, and {rounded}: large values lose digits"]
     return []
+
+
+def _conversion(source: SourceFile, use: ast.AST) -> str:
+    """Its text, if it is one."""
+    name = source.qualified(use.func) if isinstance(use, ast.Call) else ""
+    return ast.unparse(use) if name in ("tensorflow.cast", "tensorflow.convert_to_tensor") else ""
+
+
+def _calls_object(case: Case, node: ast.AST) -> bool:
+    """Such as a model, a layer or a loss, and no function."""
+    if not isinstance(node, ast.Call) or case.project.is_library(case.source, node.func):
+        return False
+    return not case.project.callees(case.source, node)
+
+
+def _is_tensor(case: Case, node: ast.AST, tensors: Collection[ast.AST]) -> bool:
+    if isinstance(node, ast.Name) and node not in tensors:
+        values = [case.source.assigned_value(binding) for binding in case.source.bindings(node)]
+        return bool(values) and all(_makes_tensor(case, value) for value in values)
+    return node in tensors or _makes_tensor(case, node)
+
+
+def _makes_tensor(case: Case, node: ast.AST | None) -> bool:
+    """A call of TensorFlow's, or of a model. Any other method may be an array's."""
+    if not isinstance(node, ast.Call):
+        return False
+    is_direct = isinstance(node.func, ast.Name) or last_name(getattr(node.func, "value", node)) == "self"
+    return is_tensorflow(case.source, node) or (is_direct and _calls_object(case, node))

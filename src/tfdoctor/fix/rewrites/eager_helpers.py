@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..case import Case
 from ..reading.project import Code
-from ..reading.source import is_plain, last_name
+from ..reading.source import SourceFile, is_plain, last_name
 from .eager_obstacles import LEAVING, Obstacles
 
 
@@ -51,7 +51,15 @@ def epilogue_of(case: Case, obstacles: Obstacles, statement: ast.AST) -> Epilogu
             if node.id not in known or not isinstance(node.ctx, ast.Load):
                 return None
             names[node] = known[node.id]
+        elif isinstance(node, ast.Name) and _is_hidden_at(source, statement, node.id):
+            return None
     return Epilogue(call, moved, names)
+
+
+def _is_hidden_at(source: SourceFile, statement: ast.stmt, name: str) -> bool:
+    """Whether a function around the statement has a variable of its own with the name of this global."""
+    functions = [outer for outer in source.ancestors(statement) if isinstance(outer, ast.FunctionDef)]
+    return any(source.bindings_in(function, name) for function in functions)
 
 
 def _known_to_caller(helper: Code, statement: ast.stmt, call: ast.Call, returned: ast.expr | None) -> dict[str, str]:

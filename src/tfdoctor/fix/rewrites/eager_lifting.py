@@ -67,7 +67,8 @@ class Lifting:
             Edit(source, self._first, before=self._around_call(conversions)),
             *(Edit(source, statement, removes=True) for statement in (*step.statements, *from_helpers)),
         )
-        lines = f"lines {self._first.lineno} to {step.statements[-1].end_lineno}"
+        first, last = self._first.lineno, step.statements[-1].end_lineno
+        lines = f"line {first}" if first == last else f"lines {first} to {last}"
         description = f"move {lines} into a compiled function, {self._name}"
         if step.hoisted or step.deferred:
             description += ", with their Python outside it"

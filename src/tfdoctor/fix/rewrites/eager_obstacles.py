@@ -13,7 +13,17 @@ from ..safety import libraries, reuse
 from ..safety.state import State, is_tensorflow, mutated
 from ..safety.timing import CONSTRUCTORS
 
-LEAVING = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await, ast.Global, ast.Nonlocal)
+LEAVING = (
+    ast.Return,
+    ast.Raise,
+    ast.Break,
+    ast.Continue,
+    ast.Yield,
+    ast.YieldFrom,
+    ast.Await,
+    ast.Global,
+    ast.Nonlocal,
+)
 _NOT_MOVED = (ast.Try, ast.Import, ast.ImportFrom, ast.ClassDef, ast.FunctionDef, ast.Assert)
 _VALUE_METHODS = libraries.EAGER_METHODS | {"item", "tolist", "astype"}
 _VALUE_BUILTINS = ("float", "int", "bool", "str", "round", "format")
@@ -49,6 +59,9 @@ class Obstacles:
 
     def _among(self, code: Code, nodes: Iterable[ast.AST]) -> str:
         for node in nodes:
+            # The hot code can hand such a result to its caller. A model that it calls cannot, and the review doubts it.
+            if code.node is not self._scope and reuse.keeps_result(code.source, node):
+                continue
             if reuse.has_effect(self._state, code, node) or self._needs_eager(code.source, node):
                 return code.source.quote(node if isinstance(node, ast.Call) else code.source.statement(node))
         return ""

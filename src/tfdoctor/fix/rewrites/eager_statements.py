@@ -104,7 +104,7 @@ def _arrange(case: Case, obstacles: Obstacles, statements: Sequence[ast.stmt], p
     graph = _graph_parts(source, parts)
     hoisted: list[Part] = []
     deferred: list[Part] = []
-    doubts = []
+    doubts: list[str] = []
     for index, part in reversed(list(enumerate(parts))):
         if part in graph:
             continue
@@ -114,12 +114,13 @@ def _arrange(case: Case, obstacles: Obstacles, statements: Sequence[ast.stmt], p
         is_early = any(_keep_order(case, part, other) for other in hoisted)
         if not (is_needed or is_early or (later and not earlier)):
             deferred.insert(0, part)
-            doubts += _about_shared_object(case, part, graph, "after") if later else []
+            doubts[:0] = _about_crossing(case, part, later, "after")
         elif _can_be_hoisted(case, obstacles, part, earlier):
             hoisted.insert(0, part)
+            doubts[:0] = _about_crossing(case, part, earlier, "before")
         else:
             raise Refusal(part.obstacle or source.quote(part.node))
-    step = Step(statements, graph, hoisted, deferred, doubts)
+    step = Step(statements, graph, hoisted, deferred, doubts[:1])  # the others have the same cause
     if _is_split(source, step):
         raise Refusal("")
     return step
@@ -180,10 +181,21 @@ def _can_be_hoisted(case: Case, obstacles: Obstacles, part: Part, earlier: Seque
     if is_in_tape(case.source, part.node) and obstacles.may_be_differentiated(part.node):
         return False
     has_updated = any(isinstance(other.node, ast.Expr) for other in earlier)
-    return not (has_updated and _about_shared_object(case, part, earlier, "before"))
+    return not (has_updated and _shares_object(case, part, earlier))
 
 
-def _about_shared_object(case: Case, part: Part, graph: Sequence[Part], when: str) -> list[str]:
+def _about_crossing(case: Case, part: Part, crossed: Sequence[Part], when: str) -> list[str]:
+    """Any method, model or helper may change a variable, and the moved line may reach that under any name."""
+    source = case.source
+    for other in crossed:
+        for node in (inner for root in other.nodes for inner in ast.walk(root)):
+            if isinstance(node, ast.Call) and not case.project.is_library(source, node.func):
+                moved = f"{source.quote(part.node)} now runs {when} {source.quote(node)}"
+                return [f"{moved}, which matters if it uses a variable that this changes, or ends the program"]
+    return []
+
+
+def _shares_object(case: Case, part: Part, graph: Sequence[Part]) -> bool:
     """A model, an optimizer or a variable changes with no assignment to show it."""
     source = case.source
     assigned = {path for other in graph for path in other.writes}
@@ -194,8 +206,8 @@ def _about_shared_object(case: Case, part: Part, graph: Sequence[Part], when: st
             owner = getattr(node.func, "value", node.func)
             path = ast.unparse(node.func if last_name(owner) == "self" else owner)
             if is_plain(node.func) and overlap([path], part.reads) and not overlap([path], assigned):
-                return [f"{source.quote(part.node)} now runs {when} the step, which may change {path}"]
-    return []
+                return True
+    return False
 
 
 def _is_split(source: SourceFile, step: Step) -> bool:

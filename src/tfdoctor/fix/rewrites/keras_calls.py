@@ -25,7 +25,7 @@ _REDUCTIONS = ("mean", "sum", "max", "min", "prod", "std", "var", "variance", "l
 _ELEMENTWISE = frozenset(
     {"abs", "add", "cast", "clip", "clip_by_value", "cos", "divide", "elu", "exp", "gelu", "leaky_relu", "log"}
     | {"maximum", "minimum", "multiply", "relu", "sigmoid", "silu", "sin", "softplus", "sqrt", "square", "subtract"}
-    | {"swish", "tanh", "where", "softmax", "log_softmax", "super"}
+    | {"swish", "tanh", "where", "super"}
 )
 _GIVE_COMPILED_MODELS = ("load_model", "deepcopy", "compile_from_config", "from_preset")
 _TRAINING = ("fit", "train_on_batch", "apply_gradients")
@@ -94,6 +94,8 @@ def _keeps_rows_apart(case: Case, source: SourceFile, node: ast.AST) -> bool:
         return True
     name = libraries.name_of(source, node.func)
     axes = [ast.unparse(keyword.value) for keyword in node.keywords if keyword.arg == "axis"]
+    if name.endswith("softmax"):  # it has an axis too, the last by default
+        axes = axes or [ast.unparse(argument) for argument in node.args[1:2]] or ["-1"]
     is_along_row = libraries.is_pure(name) and axes in (["-1"], ["1"])
     return is_along_row or name.rpartition(".")[2] in _ELEMENTWISE
 

@@ -32,11 +32,41 @@ def check(case: Case, traced: ReusedCode) -> list[str]:
     reached = (case.project.code_at(start.file, start.line) for start in traced.reach.functions)
     functions = list(dict.fromkeys([*traced.functions, *filter(None, reached)]))
     state = State(case.project, case.frames, functions)
-    traced = replace(traced, functions=functions)
+    called, traced = traced.functions, replace(traced, functions=functions)
+    running = [code for code in functions if code.name not in CONSTRUCTORS]
+    stores = _kept_results(state, running) if case.compiled else []
+    found = []
+    for code in running:
+        try:
+            _require_no_known_change(case, state, code, traced.passed, stores)
+        except Refusal as refusal:
+            if code in called or not case.compiled:
+                raise
+            # The run found it by its name alone, as it finds an agent's `step` beside that of its network.
+            found.append(f"if the step can call {code.source.quote(code.node)}, then {refusal}")
+    only_once = "would run only as the step is traced, and then hold a tensor without a value"
+    found[:0] = merged(Doubt(source.quote(source.statement(store)), only_once) for source, store in stores)
+    return found + doubts.about_traced_code(case.project, state, traced) + draws.about_seeds(case, state, traced)
+
+
+def keeps_result(source: SourceFile, node: ast.AST) -> bool:
+    """Whether it is the `self.x` of `self.x = f(...)`, as models keep an activation that often nobody reads."""
+    if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Store) or last_name(node.value) != "self":
+        return False
+    statement = source.statement(node)
+    if not isinstance(statement, ast.Assign) or not isinstance(statement.value, ast.Call | ast.Name):
+        return False
+    return not any(isinstance(outer, ast.If) for outer in source.ancestors(node))
+
+
+def _kept_results(state: State, functions: Sequence[Code]) -> list[Place]:
+    """In eager code that a patch compiles, these are doubts. The trial shows whether anything depends on them."""
+    found: list[Place] = []
     for code in functions:
-        if code.name not in CONSTRUCTORS:
-            _require_no_known_change(case, state, code, traced.passed)
-    return doubts.about_traced_code(case.project, state, traced) + draws.about_seeds(case, state, traced)
+        for node in ast.walk(code.node):
+            if keeps_result(code.source, node) and has_effect(state, code, node):
+                found.append((code.source, node))
+    return found
 
 
 def check_function(case: Case, passed: Collection[str] = (), models: Sequence[Place] = ()) -> list[str]:
@@ -58,12 +88,22 @@ def _about_unexpected_code(case: Case) -> Iterator[Doubt]:
             yield Doubt(code.source.quote(code.node), "ran in a trace, by a way that tfdoctor cannot follow")
 
 
-def _require_no_known_change(case: Case, state: State, code: Code, passed: Collection[str]) -> None:
+def _require_no_known_change(
+    case: Case, state: State, code: Code, passed: Collection[str], stores: Sequence[Place]
+) -> None:
+    """`stores` have been made doubts, and so have the reads of what they store."""
     source = code.source
+    stored = {last_name(store) for _, store in stores}
     for node in ast.walk(code.node):
+        if (
+            isinstance(node, ast.Attribute)
+            and node.attr in stored
+            and not isinstance(source.parent(node), ast.AugAssign)
+        ):
+            continue
         if has_effect(state, code, node):
             where = source.quote(node if isinstance(node, ast.Call) else source.statement(node))
-            raise Refusal(f"{where} is Python with an effect of its own, and would no longer run at each trace")
+            raise Refusal(f"{where} is Python with an effect of its own, and would run only when the code is traced")
         read = _attribute_by_name(case, source, node) or node
         if _reads_state(case, code, read, passed) and (change := state.change_of(source, read)):
             raise Refusal(f"{source.quote(node)} would be frozen in the graph, and {change} can change it")

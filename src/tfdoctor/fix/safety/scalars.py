@@ -102,7 +102,7 @@ def _plan(case: Case, uses: _Uses, dtype: str, widened: list[Use]) -> ScalarPlan
         if wanted and (wanted != dtype or may_be_float64) and not (wanted == "float64" and widened):
             casts.append(Cast(use.source, use.node, wanted))
     lines = {(use.source.path, line) for use, _ in uses.entries for line in _lines_of(use)}
-    doubts = [*_doubts(case, casts), *_about_float_calls(uses)]
+    doubts = [*_doubts(case, casts), *_about_float_calls(uses), *_about_python_errors(uses)]
     return ScalarPlan(dtype, tuple(casts), frozenset(lines), tuple(doubts))
 
 
@@ -110,6 +110,15 @@ def _about_float_calls(uses: _Uses) -> Iterable[str]:
     for use in uses.arithmetic:
         if _is_float_call(use.node):  # autograph makes it a cast to float32
             yield f"{use.source.quote(use.parent)} would be computed in float32, where Python has 64 bits"
+
+
+def _about_python_errors(uses: _Uses) -> Iterable[str]:
+    for use in uses.arithmetic:
+        operation = use.parent
+        if not isinstance(operation, ast.BinOp):
+            continue
+        if isinstance(operation.op, ast.Div | ast.FloorDiv | ast.Mod) and operation.right is use.node:
+            yield f"{use.source.quote(operation)} raises an error if it divides by zero, and a tensor may not"
 
 
 def _doubts(case: Case, casts: list[Cast]) -> Iterable[str]:

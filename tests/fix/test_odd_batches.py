@@ -9,7 +9,7 @@ from support import PRELUDE
 from tfdoctor.fix.proof import odd_batches
 from tfdoctor.fix.reading.project import Project
 from tfdoctor.fix.safety.catching import catcher_of
-from tfdoctor.observe.commands.fix.both_forms import CompiledStep, try_both_forms
+from tfdoctor.observe.commands.fix.both_forms import LOOP_PASSES, CompiledStep, try_both_forms
 from tfdoctor.recording import transcript
 
 STEP = """
@@ -79,6 +79,21 @@ def test_a_cross_entropy_that_only_eager_code_clips(tmp_path):
 def test_a_guard_whose_error_is_caught(tmp_path):
     found = doubts(tmp_path, catcher="`try:`", guard=GUARD)
     assert any("a NaN in y" in doubt and "`try:` would go on with other values" in doubt for doubt in found)
+
+
+@pytest.mark.tensorflow
+def test_of_a_whole_loop_only_a_few_passes_are_tried():
+    import tensorflow as tf
+
+    def loop(x):
+        for _ in tf.range(10**6):
+            x += tf.cast(tf.size(tf.range(10)), tf.float32)
+        return x
+
+    step = CompiledStep(tf.function(loop), None, ["x"], (tf.zeros([1]),), is_whole_loop=True)
+    _, last_batch, *_ = try_both_forms(step, [])
+    (result,) = last_batch.results
+    assert (result.size, result.apart) == (10 * LOOP_PASSES, 0)
 
 
 @pytest.mark.parametrize(

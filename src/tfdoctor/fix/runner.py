@@ -1,8 +1,8 @@
 """The runs that `tfdoctor fix` makes, in order. Each patch is tried on top of those that were accepted before it.
 
 The first run is the program as it is, and gives the findings. The second is seeded, and records the results that a
-patch must keep. Then comes a run with each patch. A patch gets at most two more, out of these three: with what its
-first run showed to be missing; of the original again, if the results differ; and for its time, if the proof slowed it.
+patch must keep. Then comes a run with each patch. A patch gets at most two more, in this order of need: with
+what its first run showed to be missing; of the original again, if the results differ; and to time it without probes.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ class _Attempt:
     finding: Finding
     proposal: Proposal
     patched: ProgramRun
-    timed: ProgramRun  # the same run, unless the proof slowed that
+    timed: tuple[ProgramRun, ProgramRun]  # the runs without the patch and with it that gave its gain
     patch: Patch
 
     @property
@@ -68,7 +68,7 @@ class _Attempt:
     def seconds(self) -> float:
         """By which it races the other proposals for its finding."""
         gain = self.patch.gain
-        return gain.loop_seconds[1] if gain and gain.loop_seconds else self.timed.cpu_seconds
+        return gain.loop_seconds[1] if gain and gain.loop_seconds else self.patched.cpu_seconds
 
 
 class FixRunner:
@@ -81,6 +81,7 @@ class FixRunner:
         self._runs = runs
         self._settings = replace(settings, fixing=True)
         self._accepts = accepts
+        self._timed_original: ProgramRun | None = None
         self._accepted: list[_Attempt] = []
         self._verdicts: dict[object, Patch] = {}  # by the key of each finding
 
@@ -193,16 +194,12 @@ class FixRunner:
         claim = self._claim(finding, proposal, earlier)
         judgement = self._judge(patched, claim)
 
-        timed = patched
-        if judgement.is_equal and patched.has_slowed_a_graph and len(self._runs.made) < last_run:
-            settings = replace(patched.settings, timing=True, on_trial="")
-            timed = self._runs.make(
-                "timing it with its own random numbers", contents_with([*earlier, proposal]), settings
-            )
-            timed = patched if timed.failure else timed
+        timed = self._previous, patched
         if judgement.is_equal:
+            if claim.is_about_time:
+                timed = self._time(contents_with([*earlier, proposal]), patched, last_run - len(self._runs.made))
             label = proposal.watch.label if proposal.watch else ""
-            gain = gains.measure(self._baseline, claim, label, (self._previous, patched), (self._previous_timed, timed))
+            gain = gains.measure(self._baseline, claim, label, (self._previous, patched), timed)
             shortfall = gains.shortfall(gain)
             judgement = Judgement("rejected", shortfall, gain) if shortfall else replace(judgement, gain=gain)
         judgement = judgement.concluded()
@@ -215,9 +212,26 @@ class FixRunner:
     def _previous(self) -> ProgramRun:
         return self._accepted[-1].patched if self._accepted else self._baseline.original
 
-    @property
-    def _previous_timed(self) -> ProgramRun:
-        return self._accepted[-1].timed if self._accepted else self._baseline.original
+    def _time(
+        self, contents: Mapping[SourceFile, bytes], patched: ProgramRun, runs_left: int
+    ) -> tuple[ProgramRun, ProgramRun]:
+        """The probes take a fixed time, which hides much of a large gain. So it times without them, if it can."""
+        before = self._accepted[-1].timed[1] if self._accepted else self._timed_original or self._baseline.original
+        if not self._accepted and not self._timed_original and runs_left >= 2:
+            settings = replace(self._as_far_as_original(), timing=True)
+            before = self._timed_original = self._runs.make("timing it as it is", self._watching, settings)
+        # Only like is timed against like, unless sharing the random stream has made the proof's time worthless.
+        if runs_left < 1 or not (before.settings.timing or patched.has_slowed_a_graph):
+            return self._previous, patched
+        after = self._runs.make(
+            "timing it with the patch", contents, replace(patched.settings, timing=True, on_trial="")
+        )
+        return (self._previous, patched) if before.failure or after.failure else (before, after)
+
+    def _as_far_as_original(self) -> Settings:
+        original = self._baseline.original
+        settings = replace(original.settings, most_seconds=0.0)
+        return replace(settings, most_calls=original.most_steps) if original.was_stopped else settings
 
     def _claim(self, finding: Finding, proposal: Proposal, earlier: Sequence[Proposal]) -> Claim:
         watch = proposal.watch
@@ -234,9 +248,7 @@ class FixRunner:
         judgement = baseline.judge(patched, self._previous, claim)
         if not judgement.may_be_noise or baseline.again:
             return judgement
-        settings = replace(baseline.original.settings, most_seconds=0.0)
-        if baseline.original.was_stopped:
-            settings = replace(settings, most_calls=baseline.original.most_steps)
+        settings = self._as_far_as_original()
         baseline.again = self._runs.make("the original again, to see what differs by chance", self._watching, settings)
         if obstacle := baseline.obstacle():
             return Judgement("not comparable", obstacle)
@@ -261,7 +273,7 @@ class FixRunner:
     def _speed(self) -> Speed | None:
         if not self._accepted:
             return None
-        before, after = self._baseline.original, self._previous_timed
+        before, after = self._accepted[0].timed[0], self._accepted[-1].timed[1]
         whole = None if before.was_stopped else (before.working_seconds, after.working_seconds)
         return Speed(whole, gains.loop_seconds(before, after) if before.loop_seconds and after.loop_seconds else None)
 

@@ -22,6 +22,7 @@ SLACK_FOR_COMPILING = 100
 @dataclass
 class Comparison:
     results: int = 0
+    with_floats: int = 0  # those of the results that are equal and hold floats, and so show how the training goes
     variables: int = 0
     largest_error: float = 0.0  # relative
     difference: str = ""  # the first that rounding does not explain
@@ -79,6 +80,7 @@ def compare(
         comparison.add(f"the result of call {comparison.results:,}, to {old.name},", old.values, new.values)
         if comparison.difference:
             return comparison
+        comparison.with_floats += any(digest.precision for digest in old.values)
     for before, after in zip(first.endings, second.endings, strict=True):
         if before and after and _end_alike(before, after, comparison.results):
             _compare_variables(comparison, before.variables, after.variables)

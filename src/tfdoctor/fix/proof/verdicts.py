@@ -183,7 +183,7 @@ def _about_odd_batches(patched: ProgramRun, claim: Claim) -> list[str]:
 
 def _has_drifted(comparison: values.Comparison, patched: ProgramRun, claim: Claim) -> bool:
     """Whether the difference is one that rounding explains."""
-    if comparison.is_in_form or comparison.results <= FEWEST_AGREEING or not patched.both_forms:
+    if comparison.is_in_form or comparison.with_floats < FEWEST_AGREEING or not patched.both_forms:
         return False
     last_batch = patched.both_forms[0]
     if last_batch.plain_error or odd_batches.disagreement(last_batch, claim.catcher):

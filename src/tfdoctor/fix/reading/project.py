@@ -150,8 +150,7 @@ class Project:
         if isinstance(receiver, ast.Name):
             writes: list[Place] = [(source, binding) for binding in source.bindings(receiver)]
         elif isinstance(receiver, ast.Attribute):
-            is_field = any(receiver.attr in where.names_in(owner) for where, owner in self.nodes(ast.ClassDef))
-            writes = [] if is_field else self.attribute_writes(receiver.attr)
+            writes = [] if receiver.attr in self._class_members else self.attribute_writes(receiver.attr)
         else:
             return []
         found = []
@@ -193,10 +192,13 @@ class Project:
         return found
 
     @functools.cached_property
+    def _class_members(self) -> set[str]:
+        return {name for source, owner in self.nodes(ast.ClassDef) for name in source.names_in(owner)}
+
+    @functools.cached_property
     def _attribute_names(self) -> set[str]:
         names = {node.attr for _, node in self.nodes(ast.Attribute) if isinstance(node.ctx, ast.Store)}
-        for source, owner in self.nodes(ast.ClassDef):
-            names |= source.names_in(owner)
+        names |= self._class_members
         for source, attribute in self.nodes(ast.Attribute):
             if source.qualified(attribute) and not self.is_library(source, attribute):
                 names.add(attribute.attr)

@@ -65,7 +65,9 @@ def plan(case: Case, reads: Mapping[str, Sequence[ast.AST]], arguments: Sequence
             found.rounded.append(name)
         if name in found.rounded or found.lists.get(name):
             converted += own
-        elif "bool" not in dtypes and not has_floats:  # a boolean is exact in any dtype
+        elif "bool" in dtypes:  # it is exact in any dtype, but NumPy adds two booleans as `or`
+            converted += [read for read in in_arithmetic if not _meets_constant(source, read)]
+        elif not has_floats:
             converted += in_arithmetic
     tensors = {read for form in arguments if form.kind == "tensor" for read in reads.get(form.name, ())}
     found.doubts = _about_rounding(case, converted, tensors, found.dtype)
@@ -147,6 +149,10 @@ def _about_rounding(case: Case, converted: Sequence[ast.AST], tensors: Collectio
     return []
 
 
+def _meets_constant(source: SourceFile, read: ast.AST) -> bool:
+    return any(isinstance(operand, ast.Constant) for operand in ast.iter_child_nodes(source.parent(read)))
+
+
 def _conversion(source: SourceFile, use: ast.AST) -> str:
     """Its text, if it is one."""
     name = source.qualified(use.func) if isinstance(use, ast.Call) else ""
@@ -154,10 +160,10 @@ def _conversion(source: SourceFile, use: ast.AST) -> str:
 
 
 def _calls_object(case: Case, node: ast.AST) -> bool:
-    """Such as a model, a layer or a loss, and no function."""
+    """Such as a model, a layer or a loss, and no function. A callable class of the user's may compute in NumPy."""
     if not isinstance(node, ast.Call) or case.project.is_library(case.source, node.func):
         return False
-    return not case.project.callees(case.source, node)
+    return not case.project.callees(case.source, node) and not case.project.named("__call__")
 
 
 def _is_tensor(case: Case, node: ast.AST, tensors: Collection[ast.AST]) -> bool:

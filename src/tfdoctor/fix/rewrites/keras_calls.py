@@ -11,6 +11,7 @@ from .. import edits
 from ..case import Case
 from ..edits import Edit
 from ..proposal import Proposal
+from ..reading.project import Code
 from ..reading.source import SourceFile, is_plain, last_name
 from ..refusal import Refusal
 from ..safety import agreement, libraries, reuse
@@ -44,10 +45,21 @@ def predict_on_batch(case: Case) -> list[Proposal]:
     if not any(each.single_batches or each.small for each in seen):
         raise Refusal("predict was not always given arrays that are small enough for one batch")
     doubts = _check_rows_are_independent(case)
+    doubts += _about_other_callers(case, calls[0])
     require_not_overridden(case, "predict", "predict_on_batch")
     is_quiet = all("verbose=0" in ast.unparse(call) or "verbose=False" in ast.unparse(call) for call in calls)
     found = tuple(edits.change_method(source, call, "predict_on_batch", _ONLY_FOR_PREDICT) for call in calls)
     return [Proposal("call predict_on_batch" + ("" if is_quiet else ", which shows no progress bar"), found, doubts)]
+
+
+def _about_other_callers(case: Case, call: ast.Call) -> list[str]:
+    """`predict` also takes a dataset or a generator, which a caller that this run never reached may pass."""
+    source, function = case.source, case.source.scope(call)
+    names = [data for data in (*call.args, *(word.value for word in call.keywords)) if isinstance(data, ast.Name)]
+    is_passed_on = any(isinstance(binding, ast.arg) for name in names for binding in source.bindings(name))
+    if is_passed_on and isinstance(function, ast.FunctionDef) and case.project.mentions(Code(source, function))[1:]:
+        return [f"{function.name} has several callers, and predict_on_batch fails if one of them passes a dataset"]
+    return []
 
 
 def may_keep_metrics(case: Case) -> bool:
@@ -67,8 +79,12 @@ def _check_rows_are_independent(case: Case) -> list[str]:
     doubts = []
     for evidence in case.library_evidence:
         reached = (case.project.code_at(start.file, start.line) for start in evidence.reach.functions)
+        along_axes = 0
         for source, function in filter(None, reached):
             for node in ast.walk(function):
+                along_axes += _has_axis(node)
+                if _has_axis(node) and along_axes > 1:  # another may have left the rows as the last axis
+                    doubts.append(f"{source.quote(node)} may work across rows, which `predict` splits into batches")
                 if isinstance(node, ast.Call) and _mixes_rows(node):
                     raise Refusal(
                         f"{source.quote(node)} works across rows, so one large batch would give other results"
@@ -79,6 +95,12 @@ def _check_rows_are_independent(case: Case) -> list[str]:
         if any(ast.unparse(keyword) == "training=True" for keyword in call.keywords) and _is_outside_tape(where, call):
             doubts.append(f"{where.quote(call)} may make the model use the statistics of its batch")
     return doubts
+
+
+def _has_axis(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call):
+        return False
+    return last_name(node.func).endswith("softmax") or any(keyword.arg == "axis" for keyword in node.keywords)
 
 
 def _is_outside_tape(source: SourceFile, call: ast.Call) -> bool:
@@ -184,9 +206,10 @@ def _require_nothing_is_reset(case: Case, call: ast.Call) -> None:
             raise Refusal(
                 f"each compile starts a fresh optimizer, and {where.quote(other)} would keep the old one's state"
             )
-    for where, write in case.project.attribute_writes("learning_rate") if not is_reused else ():
-        if "optimizer" in ast.unparse(write):
-            raise Refusal(f"each compile undoes {where.quote(where.statement(write))}")
+    for where, rate in case.project.nodes(ast.Attribute) if not is_reused else ():
+        # The rate is a variable, so a line that only seems to read it can set it too, as `set_value` does.
+        if rate.attr in ("learning_rate", "lr") and "optimizer" in ast.unparse(rate):
+            raise Refusal(f"each compile undoes what {where.quote(where.statement(rate))} may set")
     for node in ast.walk(call):
         if isinstance(node, ast.Call) and node is not call and "keras" not in source.qualified(node.func):
             raise Refusal(f"{source.quote(node)} may give something else each time")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from pathlib import Path
 
 from ...recording.evidence import TraceEvidence
 from ..case import Case
@@ -79,7 +80,8 @@ def _compiled_models(case: Case) -> list[Place]:
 def _about_node(case: Case, code: Code, node: ast.AST) -> Iterator[Doubt]:
     source = code.source
     for test in _tests_in(node):
-        if _reads_local(code, test) and not _tests_item_for_none(code, test):
+        is_open = _reads_local(code, test) and not _tests_item_for_none(code, test)
+        if is_open or _has_untraced_side(case, source, node):
             yield Doubt(
                 source.quote(test), "decides a branch, and a graph may fail on the side that this run never took"
             )
@@ -103,6 +105,21 @@ def _tests_in(node: ast.AST) -> list[ast.expr]:
     if isinstance(node, ast.Match):
         return [node.subject]
     return node.ifs if isinstance(node, ast.comprehension) else []
+
+
+def _has_untraced_side(case: Case, source: SourceFile, node: ast.AST) -> bool:
+    """A setting is the same throughout one run, and may be another in the next."""
+    if isinstance(node, ast.IfExp):
+        return any(isinstance(inner, ast.Call) for side in (node.body, node.orelse) for inner in ast.walk(side))
+    if not isinstance(node, ast.If):
+        return False
+    bodies = [body for body in case.evidence.bodies if Path(body.file).resolve() == source.path]
+    traced = {line for body in bodies for line in body.lines}
+    for side in (node.body, node.orelse):
+        calls = [inner for statement in side for inner in ast.walk(statement) if isinstance(inner, ast.Call)]
+        if calls and not any(side[0].lineno <= line <= (side[-1].end_lineno or 0) for line in traced):
+            return True
+    return False
 
 
 def _reads_local(code: Code, node: ast.AST) -> bool:

@@ -13,6 +13,7 @@ from ...recording.time import Stage
 from ...wording import listing, size
 from ..case import Case
 from ..reading import stages
+from ..reading.project import Code
 from ..reading.source import SourceFile, last_name, position, root_of
 from ..refusal import Refusal
 from .timing import SetUpTiming
@@ -75,8 +76,17 @@ def _about_functions(case: Case, upstream: Sequence[Stage], risk: str) -> Iterat
             where, call = stages.call_of(case.project, stage)
             for code in case.project.reach(stages.functions_of(case.project, where, call)):
                 for node in (each for each in ast.walk(code.node) if isinstance(each, ast.Call)):
-                    if _NOT_REPEATABLE.search(code.source.qualified(node.func) or ast.unparse(node.func)):
+                    is_random = _NOT_REPEATABLE.search(code.source.qualified(node.func) or ast.unparse(node.func))
+                    if is_random or _may_be_unseen_layer(case, code, node):
                         yield f"{code.source.quote(node)} {risk}"
+
+
+def _may_be_unseen_layer(case: Case, code: Code, call: ast.Call) -> bool:
+    """Whether it calls an object within a branch. Nothing says what that does on the side that was not traced."""
+    branches = (outer for outer in code.source.ancestors(call) if isinstance(outer, ast.If | ast.IfExp))
+    is_in_branch = any(code.source.contains(code.node, branch) for branch in branches)
+    is_known = case.project.is_library(code.source, call.func) or case.project.callees(code.source, call)
+    return is_in_branch and not is_known
 
 
 def _about_other_builds(case: Case, source: SourceFile, call: ast.Call) -> Iterator[str]:

@@ -102,7 +102,7 @@ def _plan(case: Case, uses: _Uses, dtype: str, widened: list[Use]) -> ScalarPlan
         if wanted and (wanted != dtype or may_be_float64) and not (wanted == "float64" and widened):
             casts.append(Cast(use.source, use.node, wanted))
     lines = {(use.source.path, line) for use, _ in uses.entries for line in _lines_of(use)}
-    doubts = [*_doubts(case, casts), *_about_float_calls(uses), *_about_python_errors(uses)]
+    doubts = [*_doubts(case, casts), *_about_float_calls(uses), *_about_python_errors(uses), *_about_slices(uses)]
     return ScalarPlan(dtype, tuple(casts), frozenset(lines), tuple(doubts))
 
 
@@ -119,6 +119,12 @@ def _about_python_errors(uses: _Uses) -> Iterable[str]:
             continue
         if isinstance(operation.op, ast.Div | ast.FloorDiv | ast.Mod) and operation.right is use.node:
             yield f"{use.source.quote(operation)} raises an error if it divides by zero, and a tensor may not"
+
+
+def _about_slices(uses: _Uses) -> Iterable[str]:
+    for use, _ in uses.entries if not uses.was_none else ():
+        if isinstance(use.parent, ast.Slice):
+            yield f"{use.source.quote(use.source.parent(use.parent))} also takes None, which cannot be made a tensor"
 
 
 def _doubts(case: Case, casts: list[Cast]) -> Iterable[str]:
@@ -144,6 +150,7 @@ class _Uses:
         fields = (re.findall(r"\w+", each.path)[-1] for each in case.evidence.inputs if each.kinds == ("value",))
         self._numbers = {*case.evidence.reach.numbers, *fields}
         self._is_graph_index = any("int" in dtype for dtype in scalar.becomes)
+        self.was_none = "NoneType" in scalar.types  # then the patch passes None on as it is
         self.arithmetic: list[Use] = []  # the operands of what Python itself computes with the value
         self.entries: list[tuple[Use, str]] = []  # where it enters the graph, and the dtype that it must have there
 

@@ -69,7 +69,8 @@ def _reads_size(case: Case, source: SourceFile, node: ast.AST) -> bool:
         return False
     parent = source.parent(node)
     if last_name(parent) in _RANK or (isinstance(parent, ast.Call) and last_name(parent.func) == "len"):
-        return False
+        # A trace for open sizes may lose the rank too. Compared with a number, None then takes the other side.
+        return isinstance(source.parent(parent), ast.Compare)
     return not (isinstance(parent, ast.Subscript) and _is_fixed(case, source, parent))
 
 

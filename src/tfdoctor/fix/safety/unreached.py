@@ -63,11 +63,11 @@ def _was_seen(case: Case, source: SourceFile, call: ast.Call, method: str) -> bo
 
 
 def _may_get_other_data(case: Case, source: SourceFile, call: ast.Call) -> bool:
-    """Whether the line can run again, with data that is not one variable which is set once."""
+    """Whether a branch chooses the data, or the line can run again with data that is not set just once."""
     timing = SetUpTiming(case.project, (), ())
-    if not source.loops(call) and timing.runs_once(source, source.scope(call)):
-        return False
     data = [*call.args[:1], *(keyword.value for keyword in call.keywords if keyword.arg in ("x", "validation_data"))]
+    if not source.loops(call) and timing.runs_once(source, source.scope(call)):
+        return any(_is_assigned_in_branch(source, node, call) for argument in data for node in ast.walk(argument))
     for argument in data:
         for name in argument.elts if isinstance(argument, ast.Tuple) else [argument]:
             bindings = source.bindings(name) if isinstance(name, ast.Name) else []
@@ -75,4 +75,11 @@ def _may_get_other_data(case: Case, source: SourceFile, call: ast.Call) -> bool:
                 return True
             if not timing.runs_once(source, source.scope(bindings[0])):
                 return True
+    return False
+
+
+def _is_assigned_in_branch(source: SourceFile, node: ast.AST, call: ast.Call) -> bool:
+    for binding in source.bindings(node) if isinstance(node, ast.Name) else ():
+        if any(isinstance(outer, ast.If) and not source.contains(outer, call) for outer in source.ancestors(binding)):
+            return True
     return False

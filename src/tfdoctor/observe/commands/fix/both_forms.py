@@ -16,10 +16,12 @@ from typing import Any
 
 from ....recording.transcript import BothForms, Distance, Trying, pack
 from ...core import values
+from ...core.patching import Patches
 from ...internals import random_operations
 from .odd_batches import Batch, odd_batches
 
 MOST_SECONDS = 20.0  # for all batches; a step that is slower than a second gains little from being compiled
+LOOP_PASSES = 3  # of a loop that became one call; the later ones are given what the first made of the batch
 
 
 @dataclass
@@ -30,6 +32,7 @@ class CompiledStep:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] | None = None
     concrete: Any = None
+    is_whole_loop: bool = False
 
 
 @dataclass
@@ -64,14 +67,40 @@ def try_both_forms(step: CompiledStep, variables: Sequence[Any]) -> Iterator[Try
             error, results = _stock_class(raised), []
         return _Outcome(error, results, [variable.numpy() for variable in variables])
 
+    plain, compiled = step.function.python_function, step.function
+    if step.is_whole_loop:
+        plain = _with_few_passes(plain)
+        compiled = _with_few_passes(tf.function(step.function.python_function))
     deadline = time.monotonic() + MOST_SECONDS
     for batch in (Batch("its last batch", leaves), *odd_batches(names, leaves)):
         yield Trying(batch.description)
         if time.monotonic() > deadline:
             return
-        plain, compiled = outcome(step.function.python_function, batch), outcome(step.function, batch)
-        yield _compare(batch, plain, compiled, variables, start)
+        yield _compare(batch, outcome(plain, batch), outcome(compiled, batch), variables, start)
     yield Trying("")
+
+
+def _with_few_passes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that is one loop over `tf.range`, which would take as long as the whole program."""
+    import tensorflow as tf
+
+    def shortened(*args: Any, **kwargs: Any) -> Any:
+        patches = Patches()
+
+        def first_range(original: Callable[..., Any]) -> Callable[..., Any]:
+            def few(*limits: Any) -> Any:
+                patches.undo()
+                return original(*limits)[:LOOP_PASSES]
+
+            return few
+
+        patches.wrap(tf, "range", first_range)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            patches.undo()
+
+    return shortened
 
 
 def _compare(

@@ -45,6 +45,12 @@ def odd_batches(names: Sequence[str], leaves: Sequence[Any]) -> Iterator[Batch]:
     if not any(arrays[index].ndim for index in floats):  # then only longer training could bring large values
         yield Batch(f"weights that have grown {FACTORS[0]} times", leaves, FACTORS[0])
 
+    # NumPy turns float32 into float64 at the least occasion. Eager code converts it back, and a graph may not.
+    narrow = [index for index in floats if values.is_array(leaves[index]) and arrays[index].dtype.name == "float32"]
+    if narrow:
+        widened = [leaf.astype("float64") if index in narrow else leaf for index, leaf in enumerate(leaves)]
+        yield Batch("arrays of float64", widened)
+
     sizes = Counter(len(array) for array in arrays.values() if array.ndim and len(array) > 1)
     for size, _ in sizes.most_common(1):
         batched = [index for index, array in arrays.items() if array.ndim and len(array) == size]

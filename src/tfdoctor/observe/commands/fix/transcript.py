@@ -249,6 +249,7 @@ class TranscriptProbe(Probe):
 
     def _try_both_forms(self, step: CompiledStep) -> None:
         variables = self._variables.among(results.captured_resources(step.concrete.graph))
+        step.is_whole_loop = self.context.settings.on_trial in self.context.settings.whole_loops
         for entry in try_both_forms(step, variables):
             self._append(entry)
 

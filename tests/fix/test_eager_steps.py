@@ -115,6 +115,18 @@ def test_integers_that_are_hashed_are_not_cast(tmp_path, listener):
     assert step in patches.patched(adapted(tmp_path, source, listener)[2])
 
 
+def test_booleans_that_numpy_adds_are_a_doubt(tmp_path, listener):
+    source = f"{START}for done, cut in np.ones([3, 2, 2], bool):  # slow\n    w.assign(w * (1.0 - (done + cut)))\n"
+    assert "`done + cut`" in "; ".join(adapted(tmp_path, source, listener)[2].doubts)
+
+
+def test_a_side_that_a_setting_kept_from_being_traced_is_a_doubt(tmp_path, listener):
+    step = "def step(x):  # slow\n    if CENTER:\n        x = x - x.mean()\n    w.assign(tf.sin(w * x))\n"
+    source = f"{START}CENTER = False\n{step}for x in np.ones([3, 2], 'float32'):\n    step(x)\n"
+    planner, finding, proposal, _ = adapted(tmp_path, source, listener)
+    assert "`CENTER`" in "; ".join(patches.reviewed(planner, finding, proposal).doubts)
+
+
 AGENT = """
 class Network(tf.Module):
     def step(self, x):

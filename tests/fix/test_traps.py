@@ -12,6 +12,21 @@ import pytest
 pytestmark = pytest.mark.tensorflow
 
 TRAPS = {
+    "a slice that is later given None": (
+        "also takes None",
+        """
+          @tf.function
+          def head(x, limit):
+              return tf.reduce_sum(x[:limit])
+
+          def run(limit):
+        -     return float(head(tf.ones([20]), limit))
+        +     return float(head(tf.ones([20]), tf.constant(limit)))
+
+          result = [run(limit) for limit in range(12)]
+          later = lambda: run(None)
+        """,
+    ),
     "a softmax across the rows that predict splits": (
         "may work across rows",
         """

@@ -88,9 +88,9 @@ def test_a_step_is_patched_and_gives_the_same(tmp_path, listener, path):
 @pytest.mark.parametrize(
     ("line", "doubt"),
     [
-        ("y = tf.cos(w * (x * 0.1))", r"`x \* 0.1` \(train.py:\d+\) had 64 bits"),
-        ("start = 1e9\n    y = tf.cos(w * (x - start))", "`x - start` .* had 64 bits"),
-        ("y = w * tf.cast(tf.cos(x), tf.float32)", "`tf.cos\\(x\\)` .* had 64 bits"),
+        ("y = tf.cos(w * (x * 0.1))", r"`x \* 0.1` \(train.py:\d+\) now gets x as float32"),
+        ("start = 1e9\n    y = tf.cos(w * (x - start))", "`x - start` .* now gets x as float32"),
+        ("y = w * tf.cast(tf.cos(x), tf.float32)", "`tf.cos\\(x\\)` .* now gets x as float32"),
         ("y = tf.cos(w * x)", "^$"),
         ("y = tf.cos(w * x)\n    print(w.numpy())", r"`print\(w.numpy\(\)\)` .* now runs after `w.assign"),
         ("y = tf.cos(w * x)\n    print([w][0].numpy())", "now runs after `w.assign"),

@@ -54,3 +54,20 @@ def test_a_stride_is_in_doubt_until_evaluate_has_run(tmp_path, is_full):
     calls = patches.observe(path, EVALUATING.format(is_full=is_full)).recording.of(FinishedKerasCall)
     (proposal,) = slow_programs.plan(path, (*slow_programs.tiny_step_records(path), *calls))[2]
     assert [doubt.partition("(")[0] for doubt in proposal.doubts] == ([] if is_full else ["`model.evaluate"])
+
+
+def test_a_layer_that_a_map_calls_only_under_a_flag_is_a_doubt(tmp_path):
+    source = """
+jitter, AUGMENT = keras.layers.GaussianNoise(0.1), False
+
+def prepare(row):
+    if AUGMENT:
+        row = jitter(row, training=True)
+    return tf.sin(row)
+
+rows = tf.data.Dataset.from_tensor_slices(np.ones([9, 2]))
+rows = rows.map(prepare)  # slow
+"""
+    path = slow_programs.write(tmp_path, source)
+    _, _, (proposal, *_) = slow_programs.plan(path, slow_programs.stall_records(path, ["from_tensor_slices", "map"]))
+    assert "parallel" in proposal.description and "`jitter(row, training=True)`" in "; ".join(proposal.doubts)

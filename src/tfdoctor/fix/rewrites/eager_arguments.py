@@ -144,8 +144,8 @@ def _about_rounding(case: Case, converted: Sequence[ast.AST], tensors: Collectio
         else:
             is_rounded = _calls_object(case, use) or f"{tensorflow_in(source)}.{dtype}" in _conversion(source, use)
         if not is_rounded:
-            rounded = f"now gets {ast.unparse(read)} as {dtype}"
-            return [f"{source.quote(use)} had 64 bits, and {rounded}: large values lose digits"]
+            cast = f"now gets {ast.unparse(read)} as {dtype}"
+            return [f"{source.quote(use)} {cast}, and may differ from what the array's own dtype gave"]
     return []
 
 

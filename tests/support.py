@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -23,6 +24,11 @@ from tfdoctor.rules import catalogue
 TFDOCTOR = [sys.executable, "-m", "tfdoctor"]
 PRELUDE = "import keras, numpy as np, tensorflow as tf\n"
 TIMEOUT = 240
+
+
+def heeding_ctrl_c():
+    """For `preexec_fn`. Tests that a shell starts in the background have SIGINT ignored, and would pass that on."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def line_with(source, marker="# here"):

@@ -69,5 +69,7 @@ rows = tf.data.Dataset.from_tensor_slices(np.ones([9, 2]))
 rows = rows.map(prepare)  # slow
 """
     path = slow_programs.write(tmp_path, source)
-    _, _, (proposal, *_) = slow_programs.plan(path, slow_programs.stall_records(path, ["from_tensor_slices", "map"]))
-    assert "parallel" in proposal.description and "`jitter(row, training=True)`" in "; ".join(proposal.doubts)
+    records = slow_programs.stall_records(path, ["from_tensor_slices", "map"], passes=3)
+    _, _, proposals = slow_programs.plan(path, records)
+    (proposal,) = [proposal for proposal in proposals if "parallel" in proposal.description]
+    assert "`jitter(row, training=True)`" in "; ".join(proposal.doubts)

@@ -5,7 +5,7 @@ import signal
 import sys
 
 import pytest
-from support import TFDOCTOR
+from support import TFDOCTOR, heeding_ctrl_c
 
 RESUMING = """\
 import sys
@@ -20,10 +20,14 @@ manager.restore_or_initialize()
 def update(step):
     return weight.assign_add(0.01 * step)
 
+@tf.function
+def total(rows):
+    return tf.reduce_sum(rows)
+
 with open("scores.csv", "w") as table, h5py.File("embeddings.h5", "w") as store:
     for step in range(20):
         store[str(step)] = value = update(step).numpy()
-        print(step, value, file=table, flush=True)
+        print(step, value, total(tf.ones([step + 1])).numpy(), file=table, flush=True)
         if step % 5 == 4:
             manager.save()
 """
@@ -59,18 +63,21 @@ def trained_once(machine):
 def test_fix_proves_a_patch_from_the_same_checkpoint_and_names_real_paths(machine):
     before = trained_once(machine)
     report = machine.top / "report.json"
-    with machine.start(*TFDOCTOR, "fix", "--max-calls", "12", "--json", report, "train.py") as launcher:
+    command = [*TFDOCTOR, "fix", "--max-calls", "30", "--json", report, "train.py"]
+    with machine.start(*command, preexec_fn=heeding_ctrl_c) as launcher:
+        patches_begun = 0
         for line in launcher.stderr:
             if "run 2" in line:
                 others = machine.write("../disk/other-job/ckpt-1.index", "theirs").resolve()
-            if "timing it as it is" in line:
+            patches_begun += "with a patch" in line
+            if patches_begun == 2:
                 launcher.send_signal(signal.SIGINT)
                 break
         diff, errors = launcher.communicate()
     after = machine.files()
     assert after.pop(others)[-1] == b"theirs" and after.pop(others.parent) and after == before
 
-    (finding,) = json.loads(report.read_text())["findings"]
+    (finding,) = [finding for finding in json.loads(report.read_text())["findings"] if "patch" in finding]
     assert (finding["file"], finding["patch"]["verdict"]) == ("train.py", "verified"), finding
     assert " files and the output" in finding["patch"]["reason"]
     assert launcher.returncode == 130 and "interrupted" in errors and diff.startswith("--- a/train.py")

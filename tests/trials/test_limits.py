@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from support import TFDOCTOR
+from support import TFDOCTOR, heeding_ctrl_c
 
 from tfdoctor.launch import limits
 from tfdoctor.recording import files
@@ -112,7 +112,7 @@ def test_the_launcher_ends_a_program_as_soon_as_it_has_saved(tmp_path):
 
 def interrupted(project, *options):
     project.write("train.py", SLOW_TO_DIE)
-    launcher = project.start("run", "--no-live", *options, "train.py")
+    launcher = project.start("run", "--no-live", *options, "train.py", preexec_fn=heeding_ctrl_c)
     assert launcher.stdout.readline() == "ready\n"
     launcher.send_signal(signal.SIGINT)
     return launcher
@@ -135,7 +135,8 @@ def test_a_hidden_trial_shows_progress_on_a_terminal_and_reports_after_ctrl_c(pr
     project.write("train.py", "import time\ntime.sleep(200)")
     screen, terminal = pty.openpty()
     command = [*TFDOCTOR, "fix", "--yes", "train.py"]
-    with subprocess.Popen(command, cwd=project.folder, env=project.environment, stderr=terminal) as launcher:
+    options = {"cwd": project.folder, "env": project.environment, "preexec_fn": heeding_ctrl_c}
+    with subprocess.Popen(command, stderr=terminal, **options) as launcher:
         os.close(terminal)
         shown = b""
         while b"running for" not in shown:

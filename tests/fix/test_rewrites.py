@@ -365,8 +365,8 @@ CASES = {
     """,
     "predict on one batch": """
           model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1, kernel_initializer="ones")])
-        - result = [model.predict(np.full([1, 2], n / 2), verbose=0) for n in range(8)]
-        + result = [model.predict_on_batch(np.full([1, 2], n / 2)) for n in range(8)]
+        - result = [model.predict(np.full([1, 2], n / 2), verbose=0) for n in range(12)]
+        + result = [model.predict_on_batch(np.full([1, 2], n / 2)) for n in range(12)]
     """,
     "fit on one batch": """
           model = keras.Sequential([keras.Input([2]), keras.layers.Dense(1, kernel_initializer="ones")])

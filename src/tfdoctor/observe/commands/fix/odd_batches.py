@@ -47,6 +47,7 @@ def odd_batches(names: Sequence[str], leaves: Sequence[Any]) -> Iterator[Batch]:
 
     # NumPy turns float32 into float64 at the least occasion. Eager code converts it back, and a graph may not.
     narrow = [index for index in floats if values.is_array(leaves[index]) and arrays[index].dtype.name == "float32"]
+    narrow = [index for index in narrow if arrays[index].ndim]  # a patch itself makes such scalars of Python's floats
     if narrow:
         widened = [leaf.astype("float64") if index in narrow else leaf for index, leaf in enumerate(leaves)]
         yield Batch("arrays of float64", widened)

@@ -25,10 +25,24 @@ def on_training(probe: Probe, listener: AnyFunction) -> None:
 
 def before_callbacks(probe: Probe, event: str, listener: AnyFunction) -> None:
     """Calls `listener(callback_list, ...)` before Keras tells its callbacks of an event, such as `on_epoch_end`."""
+    _on_callback_list(probe, lambda kind: probe.patches.before(kind, event, probe.guarded(listener)))
+
+
+def after_training_batch(probe: Probe, listener: Callable[[Any], None]) -> None:
+    """Calls `listener(logs)` after each call of the step of `fit`, once the callbacks have had their turn."""
+
+    def notify(_result: Any, _callbacks: Any, _batch: Any, logs: Any = None) -> None:
+        listener(logs)
+
+    _on_callback_list(probe, lambda kind: probe.patches.after(kind, "on_train_batch_end", probe.guarded(notify)))
+
+
+def _on_callback_list(probe: Probe, hook: Callable[[type], None]) -> None:
+    """Keras 3 has the class in two modules, and it belongs to one."""
 
     def patch(module: ModuleType) -> None:
         if "CallbackList" in vars(module) and module.CallbackList.__module__ == module.__name__:
-            probe.patches.before(module.CallbackList, event, probe.guarded(listener))
+            hook(module.CallbackList)
 
     for name in ("keras.src.callbacks.callback_list", *(f"{package}.callbacks" for package in _KERAS_2)):
         probe.patches.when_imported(name, probe.guarded(patch))

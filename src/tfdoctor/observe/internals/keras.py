@@ -14,7 +14,6 @@ from ..core.probe import Probe
 MOST_LAYERS = 1000  # more than the deepest stock models have
 BATCH_PREDICTION = "predict_on_batch"
 _NODE_MODULES = ("keras.src.ops.node", "keras.src.engine.node", "tf_keras.src.engine.node")
-_CALLBACK_MODULES = ("keras.src.callbacks.callback_list", "keras.src.callbacks", "tf_keras.src.callbacks")
 _MODEL_MODULES = ("keras.src.models.model", "keras.src.engine.training", "tf_keras.src.engine.training")
 
 
@@ -45,21 +44,6 @@ def on_wiring(probe: Probe, listener: Callable[[Any, list[Any]], None]) -> None:
         probe.patches.before(module.Node, "__init__", probe.guarded(notify))
 
     for name in _NODE_MODULES:
-        probe.patches.when_imported(name, probe.guarded(patch))
-
-
-def after_training_batch(probe: Probe, listener: Callable[[Any], None]) -> None:
-    """Calls `listener(logs)` after each call of the step of `fit`, once the callbacks have had their turn."""
-
-    def notify(_result: Any, _callbacks: Any, _batch: Any, logs: Any = None) -> None:
-        listener(logs)
-
-    def patch(module: Any) -> None:
-        # Keras 3 has both of the first two modules, and the class belongs to one.
-        if module.CallbackList.__module__ == module.__name__:
-            probe.patches.after(module.CallbackList, "on_train_batch_end", probe.guarded(notify))
-
-    for name in _CALLBACK_MODULES:
         probe.patches.when_imported(name, probe.guarded(patch))
 
 

@@ -79,7 +79,7 @@ class TranscriptProbe(Probe):
             results.on_element(self.patches, self.guarded(self._on_element))
         if KERAS_RUNS in settings.watched:
             keras.wrap_method(self, "fit", self._counting_batches)
-            keras.after_training_batch(self, self._on_batch)
+            fitting.after_training_batch(self, self._on_batch)
             for method in ("fit", "evaluate", "train_on_batch", "test_on_batch"):
                 keras.wrap_method(self, method, functools.partial(self._as_keras_run, KERAS_RUNS))
         if WEIGHTS in settings.watched:  # last, so that it also stands for the logs of those calls

@@ -51,10 +51,13 @@ def run(path, source):
 def adapted(folder, source, listener):
     path = slow_programs.write(folder, source)
     planner, finding, (proposal, *_) = slow_programs.plan(path, slow_programs.eager_records(path))
-    (watched,) = edits.apply(proposal.watch.edits).values()
+    (watched,) = edits.apply(proposal.watches[0].edits).values()
     expected = run(folder / "watched.py", watched.decode().removeprefix(support.PRELUDE))
     fitted = planner.adapted(proposal, list(listener.tally.records()))
-    assert (fitted.watch.label, fitted.watch.function) == (proposal.watch.label, proposal.watch.function)
+    assert (fitted.watches[0].label, fitted.watches[0].function) == (
+        proposal.watches[0].label,
+        proposal.watches[0].function,
+    )
     return planner, finding, fitted, expected
 
 
@@ -76,7 +79,7 @@ def test_a_step_is_patched_and_gives_the_same(tmp_path, listener, path):
     np.testing.assert_allclose(run(tmp_path / "old.py", source), expected)
     np.testing.assert_allclose(run(tmp_path / "new.py", finished), expected, rtol=1e-4, atol=1e-6)
 
-    keeping = recording_results(finished, proposal.watch.function)
+    keeping = recording_results(finished, proposal.watches[0].function)
     kept = support.observe(tmp_path / "kept.py", keeping, probes=[]).namespace["kept"]
     assert len(kept) == len(listener.results)
     for compiled, eager in zip(tf.nest.flatten(kept), tf.nest.flatten(listener.results), strict=True):

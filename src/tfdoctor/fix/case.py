@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..diagnose.tracing import causes
 from ..findings import Finding
@@ -31,6 +31,10 @@ class Case:
     @property
     def source(self) -> SourceFile:
         return self.project.source(self.location.file)
+
+    def at(self, location: Location) -> Case:
+        """For another line that the same finding concerns, which may be in another file."""
+        return replace(self, finding=replace(self.finding, location=location))
 
     @property
     def tensorflow_version(self) -> tuple[int, ...]:

@@ -42,19 +42,20 @@ class Planner:
         except RecursionError:
             raise Refusal("the code is nested too deeply to be followed") from None
         for proposal in proposals:
-            if not proposal.edits:
-                raise Refusal("the place to change was not found")
-            for source in edits.apply(proposal.edits):
-                writing.require_editable(source, self._began)
+            self._require_editable(proposal)
         doubts = [doubt for each in others for doubt in each[0].doubts]
         return [replace(each, doubts=list(dict.fromkeys([*each.doubts, *doubts]))) for each in proposals]
 
+    def _require_editable(self, proposal: Proposal) -> None:
+        if not proposal.edits:
+            raise Refusal("the place to change was not found")
+        for source in edits.apply(proposal.edits):
+            writing.require_editable(source, self._began)
+
     def adapted(self, proposal: Proposal, arguments: Sequence[Argument]) -> Proposal:
         """For what its watched code was given. It may refuse."""
-        assert proposal.adapt is not None
-        adapted = proposal.adapt(arguments)
-        for source in edits.apply(adapted.edits):
-            writing.require_editable(source, self._began)
+        adapted = proposal.fitted_to(arguments)
+        self._require_editable(adapted)
         return replace(adapted, doubts=list(dict.fromkeys([*proposal.doubts, *adapted.doubts])))
 
     def reviewed(self, finding: Finding, proposal: Proposal, job: Job, served: Mapping[SourceFile, bytes]) -> Proposal:

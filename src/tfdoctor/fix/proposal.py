@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..recording.transcript import Argument
@@ -12,6 +13,7 @@ from .case import Case
 from .edits import Edit
 from .reading.project import Code
 from .reading.source import SourceFile
+from .refusal import Refusal
 
 _WATCHING = "__import__('sys').modules['_tfdoctor.observe.commands.fix.watching']"
 
@@ -25,6 +27,11 @@ class WatchedResults:
     function: str = ""  # the name of the function that the patch compiles
     is_whole_loop: bool = False  # one call of that is all the passes of a loop
     stride: int = 1  # the batches that `fit` runs in each call, with the patch
+
+    @property
+    def identity(self) -> object:
+        """Equal for two that record the same. Their edits hold functions, which never are."""
+        return self.label, self.function, [edit.node for edit in self.edits]
 
 
 @dataclass(frozen=True)
@@ -41,12 +48,60 @@ class Proposal:
     description: str
     edits: tuple[Edit, ...]
     doubts: Sequence[str] = ()  # why a longer run might differ; each names a value and its line
-    watch: WatchedResults | None = None
+    watches: tuple[WatchedResults, ...] = ()  # the first is for the code that matters most
     races: bool = False  # even if it is verified, try the other proposals, and keep the fastest
     review: Callable[[Case], Review] | None = None  # it is given the patched run and source, and may refuse
     amendments: tuple[Edit, ...] = ()  # the edits of its review
     # Gives the proposal as it must be for what the watched code was really given. It may refuse.
     adapt: Callable[[Sequence[Argument]], Proposal] | None = None
+    # Gives a more modest proposal, if this one has failed in its trial. It is told the names of the compiled functions
+    # that were to blame, if those are known, and may refuse.
+    fallback: Callable[[Collection[str]], Proposal] | None = None
+
+    def fitted_to(self, arguments: Sequence[Argument]) -> Proposal:
+        """`arguments` are those of all the watched code of a run."""
+        if self.adapt is None:
+            return self
+        labels = {watch.label for watch in self.watches}
+        return self.adapt([argument for argument in arguments if argument.label in labels])
+
+
+def joined(proposals: Sequence[Proposal], description: str, doubt: str) -> Proposal:
+    """One patch out of several that change other lines. Each is adapted and reviewed on its own."""
+    doubts = [doubt]
+    for proposal in proposals:
+        doubts += proposal.doubts
+    return Proposal(
+        description=description,
+        edits=tuple(edit for proposal in proposals for edit in proposal.edits),
+        doubts=list(dict.fromkeys(doubts)),
+        watches=tuple(watch for proposal in proposals for watch in proposal.watches),
+        review=functools.partial(_review_each, proposals),
+        adapt=functools.partial(_adapt_each, proposals, description, doubt),
+    )
+
+
+def _review_each(proposals: Sequence[Proposal], patched: Case) -> Review:
+    reviews = []
+    reasons: dict[str, str] = {}
+    for proposal in proposals:
+        assert proposal.review is not None
+        try:
+            reviews.append(proposal.review(patched))
+        except Refusal as refusal:
+            reasons[proposal.watches[0].function] = str(refusal)
+    if reasons:
+        raise Refusal(next(iter(reasons.values())), culprits=list(reasons))
+    descriptions = dict.fromkeys(review.description for review in reviews if review.description)
+    return Review(
+        doubts=[doubt for review in reviews for doubt in review.doubts],
+        description=", and ".join(descriptions),
+        edits=tuple(edit for review in reviews for edit in review.edits),
+    )
+
+
+def _adapt_each(proposals: Sequence[Proposal], description: str, doubt: str, arguments: Sequence[Argument]) -> Proposal:
+    return joined([proposal.fitted_to(arguments) for proposal in proposals], description, doubt)
 
 
 def watch_function(code: Code) -> WatchedResults:

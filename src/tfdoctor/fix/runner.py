@@ -3,10 +3,14 @@
 The first run is the program as it is, and gives the findings. The second is seeded, and records the results that a
 patch must keep. Then comes a run with each patch. A patch gets at most two more, in this order of need: with
 what its first run showed to be missing; of the original again, if the results differ; and to time it without probes.
+
+A patch that fails may have a fallback, which is tried after all the others. If that compiles other code, the results
+to keep are first recorded once more.
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -34,6 +38,10 @@ from .refusal import Refusal
 from .runs import Runs
 
 MOST_RUNS_OF_A_PATCH = 3  # beside the first two, which all patches share
+MOST_FALLBACKS = 4  # for one finding; each costs a run or two, and the last ones are small
+_EQUAL = ("verified", "unsafe")
+
+_Plan = tuple[Finding, list[Proposal]]
 
 
 @dataclass(frozen=True)
@@ -59,10 +67,11 @@ class _Attempt:
     patched: ProgramRun
     timed: tuple[ProgramRun, ProgramRun]  # the runs without the patch and with it that gave its gain
     patch: Patch
+    culprit: str  # see `Judgement`
 
     @property
     def is_equal(self) -> bool:
-        return self.patch.outcome in ("verified", "unsafe")
+        return self.patch.outcome in _EQUAL
 
     @property
     def seconds(self) -> float:
@@ -82,6 +91,7 @@ class FixRunner:
         self._settings = replace(settings, fixing=True)
         self._accepts = accepts
         self._timed_original: ProgramRun | None = None
+        self._watched: list[object] = []  # the identities of the watches in the run that recorded the results
         self._accepted: list[_Attempt] = []
         self._verdicts: dict[object, Patch] = {}  # by the key of each finding
 
@@ -119,25 +129,42 @@ class FixRunner:
         return observed
 
     def _try_patches(self, observed: ProgramRun, findings: Sequence[Finding]) -> None:
-        plans = []
+        plans: list[_Plan] = []
         for finding in findings:
             try:
                 plans.append((finding, _comparable(self._planner.proposals(finding), observed)))
             except Refusal as refusal:
                 self._verdicts[_key(finding)] = Patch("refused", str(refusal))
-        if not plans:
-            return
-        self._record_original(observed, [proposal for _, proposals in plans for proposal in proposals])
-        plans.sort(key=lambda plan: bool(plan[1][0].doubts))  # no safe patch may rest on an unsafe one
-        for finding, proposals in plans:
+        for _ in range(1 + MOST_FALLBACKS):
+            if plans:
+                plans = self._try_plans(observed, plans)
+
+    def _try_plans(self, observed: ProgramRun, plans: Sequence[_Plan]) -> list[_Plan]:
+        """Returns the fallbacks of those that failed."""
+        offered = [proposal for _, proposals in plans for proposal in proposals]
+        is_recorded = all(watch.identity in self._watched for watch in _watches(offered).values())
+        if not self._settings.comparing or not is_recorded:
+            self._record_original(observed, offered)
+        fallbacks: list[_Plan] = []
+        # No safe patch may rest on an unsafe one.
+        for finding, proposals in sorted(plans, key=lambda plan: bool(plan[1][0].doubts)):
+            culprits: Collection[str] = ()
             if obstacle := self._baseline.obstacle():
                 patch = Patch("not comparable", obstacle, proposals[0].description, _diff(proposals[0]))
             else:
-                patch = self._best_patch(finding, proposals)
-            self._verdicts[_key(finding)] = patch
+                patch, culprits = self._best_patch(finding, proposals)
+            if patch.outcome in _EQUAL or _key(finding) not in self._verdicts:  # the first failure says the most
+                self._verdicts[_key(finding)] = patch
+            has_failed = patch.outcome in ("rejected", "refused") and patch.gain is None
+            if has_failed and proposals[-1].fallback:
+                with contextlib.suppress(Refusal):
+                    fallbacks.append((finding, [proposals[-1].fallback(culprits)]))
+        return fallbacks
 
     def _record_original(self, observed: ProgramRun, offered: Sequence[Proposal]) -> None:
-        watches = _watches(offered).values()
+        accepted = [attempt.proposal for attempt in self._accepted]
+        watches = _watches([*accepted, *offered]).values()
+        self._watched = [watch.identity for watch in watches]
         self._settings = replace(
             self._settings,
             comparing=True,
@@ -148,11 +175,14 @@ class FixRunner:
             stride=math.lcm(*(watch.stride for watch in watches)),
         )
         settings = self._settings
-        if observed.was_stopped and not settings.is_limited:
+        if accepted:  # its time is held against theirs, so it must run as far
+            settings = replace(self._up_to_same_step(accepted), compiled=())
+        elif observed.was_stopped and not settings.is_limited:
             settings = replace(settings, most_seconds=observed.report.seconds)
         self._watching = edits.apply(edit for watch in watches for edit in watch.edits)
         original = self._runs.make("the same with seeds, to record its results", self._watching, settings)
         self._baseline = Baseline(observed, original)
+        self._timed_original = None
 
     def _up_to_same_step(self, proposals: Sequence[Proposal]) -> Settings:
         """For a run with these patches, which stops where the original did, however soon it gets there."""
@@ -166,30 +196,31 @@ class FixRunner:
             return replace(settings, most_seconds=original.report.seconds)
         return replace(settings, counted=counter, most_calls=original.steps(counter).count)
 
-    def _best_patch(self, finding: Finding, proposals: Sequence[Proposal]) -> Patch:
+    def _best_patch(self, finding: Finding, proposals: Sequence[Proposal]) -> tuple[Patch, Collection[str]]:
+        """The second result names the compiled functions that are to blame if the patch has failed."""
         attempts = []
         for proposal in sorted(proposals, key=lambda proposal: bool(proposal.doubts)):
             try:
                 attempts.append(self._attempt(finding, proposal))
             except Refusal as refusal:
                 if not attempts:
-                    return Patch("refused", str(refusal))
+                    return Patch("refused", str(refusal)), refusal.culprits
                 break
             if self._baseline.obstacle() or (attempts[-1].is_equal and not proposal.races):
                 break
         equal = [attempt for attempt in attempts if attempt.is_equal]
         if not equal:
-            return attempts[0].patch
+            return attempts[0].patch, [attempts[0].culprit]
         best = min(equal, key=lambda attempt: (attempt.patch.outcome not in self._accepts, attempt.seconds))
         if best.patch.outcome in self._accepts:
             self._accepted.append(best)
-        return best.patch
+        return best.patch, ()
 
     def _attempt(self, finding: Finding, proposal: Proposal) -> _Attempt:
         last_run = len(self._runs.made) + MOST_RUNS_OF_A_PATCH
         earlier = [attempt.proposal for attempt in self._accepted]
-        if proposal.adapt and proposal.watch:
-            proposal = self._planner.adapted(proposal, self._baseline.original.arguments(proposal.watch.label))
+        if proposal.adapt:
+            proposal = self._planner.adapted(proposal, self._baseline.original.arguments)
         proposal, patched = self._try(finding, proposal, earlier)
         claim = self._claim(finding, proposal, earlier)
         judgement = self._judge(patched, claim)
@@ -198,7 +229,7 @@ class FixRunner:
         if judgement.is_equal:
             if claim.is_about_time:
                 timed = self._time(contents_with([*earlier, proposal]), patched, last_run - len(self._runs.made))
-            label = proposal.watch.label if proposal.watch else ""
+            label = proposal.watches[0].label if proposal.watches else ""
             gain = gains.measure(self._baseline, claim, label, (self._previous, patched), timed)
             shortfall = gains.shortfall(gain)
             judgement = Judgement("rejected", shortfall, gain) if shortfall else replace(judgement, gain=gain)
@@ -206,7 +237,7 @@ class FixRunner:
         patch = Patch(
             judgement.outcome, judgement.reason, proposal.description, _diff(proposal, earlier), judgement.gain
         )
-        return _Attempt(finding, proposal, patched, timed, patch)
+        return _Attempt(finding, proposal, patched, timed, patch, judgement.culprit)
 
     @property
     def _previous(self) -> ProgramRun:
@@ -224,17 +255,19 @@ class FixRunner:
         if runs_left < 1 or not (before.settings.timing or patched.has_slowed_a_graph):
             return self._previous, patched
         after = self._runs.make(
-            "timing it with the patch", contents, replace(patched.settings, timing=True, on_trial="")
+            "timing it with the patch", contents, replace(patched.settings, timing=True, on_trial=())
         )
         return (self._previous, patched) if before.failure or after.failure else (before, after)
 
     def _as_far_as_original(self) -> Settings:
         original = self._baseline.original
         settings = replace(original.settings, most_seconds=0.0)
-        return replace(settings, most_calls=original.most_steps) if original.was_stopped else settings
+        if original.was_stopped and not settings.counted:
+            return replace(settings, most_calls=original.most_steps)
+        return settings
 
     def _claim(self, finding: Finding, proposal: Proposal, earlier: Sequence[Proposal]) -> Claim:
-        watch = proposal.watch
+        watch = next(iter(proposal.watches), None)
         return Claim(
             cured=[*(attempt.finding for attempt in self._accepted), finding],
             compiled=frozenset(_watches([*earlier, proposal])),
@@ -258,7 +291,7 @@ class FixRunner:
         """Runs the program with a proposal, and once more if its review amends it."""
         contents = contents_with([*earlier, proposal])
         settings = self._up_to_same_step([*earlier, proposal])
-        settings = replace(settings, on_trial=proposal.watch.function if proposal.watch else "")
+        settings = replace(settings, on_trial=tuple(watch.function for watch in proposal.watches if watch.function))
         purpose = f"with a patch: {proposal.description}"
         run = self._runs.make(purpose, contents, replace(settings, proving=proposal.review is None))
         if run.failure or proposal.review is None:
@@ -284,14 +317,14 @@ def _key(finding: Finding) -> object:
 
 
 def _watches(proposals: Iterable[Proposal]) -> dict[str, WatchedResults]:
-    return {proposal.watch.label: proposal.watch for proposal in proposals if proposal.watch}
+    return {watch.label: watch for proposal in proposals for watch in proposal.watches}
 
 
 def _comparable(proposals: Sequence[Proposal], observed: ProgramRun) -> list[Proposal]:
     """A loop that becomes one call cannot be stopped half way. The patch that compiles its body comes with it."""
     if not observed.was_stopped:
         return list(proposals)
-    return [proposal for proposal in proposals if not (proposal.watch and proposal.watch.is_whole_loop)]
+    return [proposal for proposal in proposals if not any(watch.is_whole_loop for watch in proposal.watches)]
 
 
 def _retraced_with_draws(run: ProgramRun) -> list[str]:

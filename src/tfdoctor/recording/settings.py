@@ -37,7 +37,8 @@ class Settings:
     whole_loops: tuple[str, ...] = ()  # the functions whose first call is a steady loop, and no start-up
     drawing: tuple[str, ...] = ()  # the functions that share one random stream with eager code
     stride: int = 1  # `fit` is recorded and stopped only after a multiple of this many batches
-    on_trial: str = ""  # the function that the newest patch compiles: stop if it keeps retracing, and try odd batches
+    # The functions that the newest patch compiles. The run stops if one keeps retracing, and ends with odd batches.
+    on_trial: tuple[str, ...] = ()
     counted: str = ""  # the count of steps that `most_calls` is about; empty for whichever is highest
     is_trial: bool = False  # the program may not write the user's files
     most_calls: int = 0  # stop after this many calls; 0 for no limit

@@ -18,6 +18,7 @@ KERAS_RUNS = "keras"  # the logs of `fit`, `evaluate` and their forms for one ba
 WEIGHTS = "weights"  # a model's weights after `fit` or `train_on_batch`, whose own results differ in form
 ELEMENTS = "elements"  # what the program takes from datasets
 PLAIN_STEPS = "plain steps"  # the name of a count; each of the others is named after a function that a patch compiles
+LAST_BATCH = "its last batch"  # the real one, among those that both forms of a step are given
 TRIAL_TRACES = 12  # of a newly compiled function; by then it is plain that it retraces, and why
 
 
@@ -91,6 +92,7 @@ class Ending:
     seconds: float  # the same by the clock
     loop_seconds: float  # of its steady loop; 0 if it had none
     steps: tuple[StepCount, ...] = ()
+    failed_in: str = ""  # the function on trial that raised last, or kept retracing
     stopped_after: str = ""  # the name of the step after which a limit stopped the program
     arguments: tuple[Argument, ...] = ()
     has_slowed_a_graph: bool = False  # by sharing its random stream, so that its time says little

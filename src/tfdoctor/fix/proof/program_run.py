@@ -77,9 +77,10 @@ class ProgramRun:
         """By whichever count is highest."""
         return max((steps.count for ending in self.endings if ending for steps in ending.steps), default=0)
 
-    def arguments(self, label: str) -> list[Argument]:
+    @property
+    def arguments(self) -> list[Argument]:
         found = (argument for ending in self.endings if ending for argument in ending.arguments)
-        return list(dict.fromkeys(argument for argument in found if argument.label == label))
+        return list(dict.fromkeys(found))
 
     @functools.cached_property
     def both_forms(self) -> list[BothForms]:
@@ -111,6 +112,10 @@ class ProgramRun:
         # Its message may hold the program's strings, as may any line that no traceback ends with.
         classes = _EXCEPTION_CLASS.findall(self.captured.errors.read_text(errors="replace"))
         return f"ended with status {self.captured.status}" + (f": {classes[-1]}" if classes else "")
+
+    @property
+    def failed_in(self) -> str:
+        return next((ending.failed_in for ending in self.endings if ending and ending.failed_in), "")
 
     @property
     def unserved(self) -> list[Path]:

@@ -29,6 +29,7 @@ class Comparison:
     jump: float = math.inf  # its relative size; infinite unless it is in floats
     is_in_form: bool = False  # it is one of type, dtype or shape
     hides_values: bool = False
+    culprit: str = ""  # the function whose result has the difference
     slack: float = 1.0  # times the tolerances
 
     def add(self, what: str, first: Sequence[Digest], second: Sequence[Digest]) -> None:
@@ -79,6 +80,7 @@ def compare(
         comparison.results += 1
         comparison.add(f"the result of call {comparison.results:,}, to {old.name},", old.values, new.values)
         if comparison.difference:
+            comparison.culprit = old.name.rpartition(".")[2]
             return comparison
         comparison.with_floats += any(digest.precision for digest in old.values)
     for before, after in zip(first.endings, second.endings, strict=True):

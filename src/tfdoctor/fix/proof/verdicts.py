@@ -11,6 +11,7 @@ from ...diagnose.registry import traits_of
 from ...findings import Finding, Gain, Outcome
 from ...policy import TIME_RULES
 from ...recording.evidence import TraceEvidence
+from ...recording.transcript import LAST_BATCH
 from ...wording import count
 from . import files, odd_batches, printed, values
 from .program_run import ProgramRun
@@ -35,6 +36,7 @@ class Judgement:
     gain: Gain | None = None
     doubts: tuple[str, ...] = ()
     may_be_noise: bool = False  # the runs differ, and two runs of the original might too
+    culprit: str = ""  # the compiled function in which a rejected patch failed or first differed
 
     @property
     def is_equal(self) -> bool:
@@ -96,7 +98,7 @@ class Baseline:
     def judge(self, patched: ProgramRun, previous: ProgramRun, claim: Claim) -> Judgement:
         """Whether it does the same, whatever it gains. `previous` ran with the patches accepted so far."""
         if objection := self._objection(patched, claim):
-            return objection
+            return replace(objection, culprit=patched.failed_in)
         is_compiling = claim.is_newly_compiled or any(finding.rule in TIME_RULES for finding in claim.cured)
         slack = values.SLACK_FOR_COMPILING if is_compiling else 1.0
         comparison = values.compare(self.original, patched, claim.compiled, slack)
@@ -113,14 +115,15 @@ class Baseline:
             if _moves_random_streams(previous, patched):
                 moved = "random streams moved, since each trace has its own"
                 return Judgement("not comparable", f"{moved}: {difference}. The patch may be right all the same")
-            return Judgement("rejected", difference, may_be_noise=not comparison.is_in_form)
+            return Judgement("rejected", difference, may_be_noise=not comparison.is_in_form, culprit=comparison.culprit)
         if not comparison.results:
             return Judgement("not comparable", "the program ended no call whose result could be compared")
         reason = _agreement(comparison, len(patched.files))
         if self.original.was_stopped:
             reason += ", as far as the trial ran"
         if claim.is_newly_compiled and not odd_doubts:
-            compared = sum(odd_batches.was_compared(tried, claim.catcher) for tried in patched.both_forms[1:])
+            odd = [tried for tried in patched.both_forms if tried.batch != LAST_BATCH]
+            compared = sum(odd_batches.was_compared(tried, claim.catcher) for tried in odd)
             batches = count(compared, "odd batch", "odd batches")
             reason += f"; both forms of the step also agree on {batches}"
         return Judgement("verified", reason, doubts=doubts)
@@ -185,9 +188,9 @@ def _has_drifted(comparison: values.Comparison, patched: ProgramRun, claim: Clai
     """Whether the difference is one that rounding explains."""
     if comparison.is_in_form or comparison.with_floats < FEWEST_AGREEING or not patched.both_forms:
         return False
-    last_batch = patched.both_forms[0]
-    if last_batch.plain_error or odd_batches.disagreement(last_batch, claim.catcher):
-        return False
+    for tried in patched.both_forms:
+        if tried.batch == LAST_BATCH and (tried.plain_error or odd_batches.disagreement(tried, claim.catcher)):
+            return False
     return comparison.jump <= LARGEST_DRIFT or not claim.doubts
 
 

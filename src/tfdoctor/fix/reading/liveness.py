@@ -15,7 +15,7 @@ def inputs_of(source: SourceFile, statements: Sequence[ast.AST], without: Sequen
         if _is_among(source, without, read) or _is_among(source, statements, source.home(read)):
             continue
         # A variable that only they assign has no value before their first pass.
-        origins = _last_binding(source, read) or source.bindings(read)
+        origins = _last_bindings(source, read) or source.bindings(read)
         if not origins or not all(_is_among(source, statements, origin) for origin in origins):
             found.setdefault(read.id, read)
     return list(found.values())
@@ -42,7 +42,7 @@ def _is_carried(source: SourceFile, statements: Sequence[ast.AST], read: ast.Nam
     loops = source.loops(statements[0])
     if not loops:  # another module may read a global
         return source.home(read) is source.tree
-    return not any(source.contains(loops[0], binding) for binding in _last_binding(source, read))
+    return not any(source.contains(loops[0], binding) for binding in _last_bindings(source, read))
 
 
 def _reads_in(source: SourceFile, nodes: Sequence[ast.AST]) -> Iterator[ast.Name]:
@@ -60,18 +60,26 @@ def _may_see(source: SourceFile, statements: Sequence[ast.AST], read: ast.Name) 
     if source.scope(read) is not source.scope(first):
         return True
     shared_loops = [loop for loop in source.loops(read) if source.contains(loop, first)]
-    for binding in _last_binding(source, read):
-        if _is_among(source, statements, binding):
+    bindings = _last_bindings(source, read)
+    if not bindings:
+        return bool(shared_loops) or position(first) < position(read)
+    for binding in bindings:
+        if _is_among(source, statements, binding) or position(binding) < position(first) < position(read):
             return True
-        is_between = position(binding) < position(first) < position(read)
-        return is_between or any(not source.contains(loop, binding) for loop in shared_loops)
-    return bool(shared_loops) or position(first) < position(read)
+    return any(not source.contains(loop, bindings[0]) for loop in shared_loops)
 
 
-def _last_binding(source: SourceFile, read: ast.Name) -> list[ast.AST]:
-    """The nearest assignment that always runs before this read, if there is one."""
+def _last_bindings(source: SourceFile, read: ast.Name) -> list[ast.AST]:
+    """The nearest assignment that always runs before this read. If that is in a branch, all those in its sides."""
     bindings = [each for each in source.bindings(read) if _always_precedes(source, each, read)]
-    return sorted(bindings, key=position)[-1:]
+    if not bindings:
+        return []
+    last = max(bindings, key=position)
+    branches = [outer for outer in source.ancestors(last) if isinstance(outer, ast.If)]
+    branches = [branch for branch in branches if not source.contains(branch, read)]
+    if not branches:
+        return [last]
+    return [binding for binding in source.bindings(read) if source.contains(branches[-1], binding)]
 
 
 def _always_precedes(source: SourceFile, binding: ast.AST, read: ast.Name) -> bool:

@@ -27,6 +27,11 @@ class Code(NamedTuple):
         return getattr(self.node, "name", "the lambda")
 
     @property
+    def name_with_class(self) -> str:
+        owner = self.source.parent(self.node)
+        return f"{owner.name}.{self.name}" if isinstance(owner, ast.ClassDef) else self.name
+
+    @property
     def parameters(self) -> list[ast.arg]:
         """The positional ones that a caller gives, so without `self`."""
         decorators = {last_name(decorator) for decorator in getattr(self.node, "decorator_list", ())}

@@ -16,9 +16,9 @@ MOST_SHAPES = 3  # traces for other sizes that are left alone, as for a short la
 
 
 def review(name: str, patched: Case, check: Callable[[Case], list[str]]) -> Review:
-    """For the function of that name in the patched run. `check` gives the doubts about it."""
+    """For the function of that name in the patched run, which may come with its class. `check` gives its doubts."""
     traced = {each.function for each in patched.recording.of(Traces) if each.inside is None}
-    named = [function for function in traced if function.defined and function.name.rpartition(".")[2] == name]
+    named = [function for function in traced if function.defined and f".{function.name}".endswith(f".{name}")]
     if len(named) != 1:
         return Review([f"the traces of {name} could not be told from others"])
     case = replace(patched, compiled=named[0])

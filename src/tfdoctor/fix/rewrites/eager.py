@@ -8,51 +8,87 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ...diagnose.time.eager_hot import hot_code
+from ...diagnose.time.regions import Region
 from ...recording.tracing import Traces
-from ...recording.transcript import KERAS_RUNS, Argument
+from ...recording.transcript import KERAS_RUNS
+from ...wording import listing
 from .. import edits
 from ..case import Case
 from ..edits import Edit
-from ..proposal import Proposal, Review, WatchedResults, watch_function
+from ..proposal import Proposal, Review, WatchedResults, joined
 from ..reading import liveness
-from ..reading.project import Code
-from ..reading.source import SourceFile, end_of, last_name, position
+from ..reading.source import SourceFile, last_name
 from ..refusal import Refusal
 from ..safety import graph_mode
-from . import amending, eager_arguments, eager_statements
-from .callers import import_tensorflow, tensorflow_in
-from .eager_arguments import Conversions
-from .eager_lifting import KEPT_DECORATORS, Lifting, trains
+from . import eager_pieces, eager_statements
+from .eager_decorating import can_be_decorated, decorate, needs_preparing
+from .eager_lifting import Lifting, name_for_step, trains
 from .eager_obstacles import Obstacles
 from .eager_parts import Part
+from .eager_pieces import HotSpots, Piece
 from .eager_statements import Step
+
+_IN_PIECES = "the eager code between the pieces, and the gradients through them, were not tried on odd batches"
 
 
 def compile_hot_code(case: Case) -> list[Proposal]:
-    hot = next(each for each in hot_code(case.recording) if each.location == case.finding.location)
+    hot = next(code for code in hot_code(case.recording) if code.location == case.finding.location)
     if hot.region is None:
         return [_remove_switch(case)]
-    source, line = case.source, case.location.line
-    loops = (node for node in source.nodes if isinstance(node, ast.For | ast.While) and node.lineno == line)
-    scope = next(loops, None) if hot.region.is_loop else source.definition_at(line)
-    if scope is None or isinstance(scope, ast.Lambda):
+    return _plan(HotSpots(case, hot), hot.region, failed=())
+
+
+def _plan(spots: HotSpots, region: Region, failed: Sequence[Piece]) -> list[Proposal]:
+    """The step, and the pieces that are worth compiling beside it or in its place. `failed` did so in a trial."""
+    step, whole_loop, refusal = None, None, Refusal("no other part of it can be compiled")
+    try:
+        step, whole_loop = _compile_step(spots.case, region)
+    except Refusal as found:
+        refusal = found
+    if step and (any(piece.statements == step.statements for piece in failed) or not spots.is_central(step)):
+        step, whole_loop = None, None
+    pieces = spots.pieces(step, failed)
+    if not pieces:
+        raise refusal
+
+    def without(culprits: Collection[str]) -> Proposal:
+        blamed = [piece for piece in pieces if piece.name in culprits] or pieces[:1]
+        return _plan(spots, region, [*failed, *blamed])[-1]
+
+    proposal = pieces[0].proposal
+    if pieces != [step]:
+        description = f"compile it in pieces: {listing([piece.name for piece in pieces], most=len(pieces))}"
+        proposal = joined([piece.proposal for piece in pieces], description, _IN_PIECES)
+    proposal = replace(proposal, fallback=without)
+    return [whole_loop, proposal] if whole_loop else [proposal]
+
+
+def _compile_step(case: Case, region: Region) -> tuple[Piece, Proposal | None]:
+    """The second result compiles all the passes of a loop as one call, where that is possible."""
+    source = case.source
+    scope = eager_pieces.node_of(source, region.scope.location)
+    if scope is None:
         raise Refusal("the code is not a plain function or loop")
     obstacles = Obstacles(case, scope)
-    can_be_decorated = isinstance(scope, ast.FunctionDef) and _can_be_decorated(source, obstacles, scope)
-    if can_be_decorated and not _needs_preparing(obstacles, scope):
-        return [_decorate(case, scope)]
+    decorated = None
+    if isinstance(scope, ast.FunctionDef) and can_be_decorated(source, obstacles, scope):
+        decorated = Piece(decorate(case, scope), scope.body, scope.body)
+        if not needs_preparing(obstacles, scope):
+            return decorated, None
     try:
-        step = eager_statements.choose(case, obstacles, hot.region, scope)
-        proposals = [Lifting(case, obstacles, step).proposal()]
+        step = eager_statements.choose(case, obstacles, region, scope)
+        lifted = Lifting(case, obstacles, step, name_for_step(source, step.statements)).proposal()
     except Refusal:
-        if not can_be_decorated:
+        if decorated is None:
             raise
-        return [_decorate(case, scope)]
+        return decorated, None
+
+    whole_loop = None
     is_all_graph = step.statements == scope.body and not step.hoisted and not step.deferred
     if isinstance(scope, ast.For) and is_all_graph and _only_counts(source, scope):
         whole = Step([scope], [Part(scope, "graph", frozenset(), frozenset())])
-        proposals.insert(0, Lifting(case, obstacles, whole, is_whole_loop=True).proposal())
-    return proposals
+        whole_loop = Lifting(case, obstacles, whole, "compiled_loop", is_whole_loop=True).proposal()
+    return Piece(lifted, step.statements, step.roots), whole_loop
 
 
 def _only_counts(source: SourceFile, loop: ast.For) -> bool:
@@ -62,65 +98,6 @@ def _only_counts(source: SourceFile, loop: ast.For) -> bool:
         return False
     reads = (read.id for read in liveness.inputs_of(source, loop.body))
     return loop.target.id not in (*reads, *liveness.outputs_of(source, [loop]))
-
-
-def _can_be_decorated(source: SourceFile, obstacles: Obstacles, function: ast.FunctionDef) -> bool:
-    is_plain = all(last_name(decorator) in KEPT_DECORATORS for decorator in function.decorator_list)
-    return is_plain and not obstacles.in_function(Code(source, function))
-
-
-def _needs_preparing(obstacles: Obstacles, function: ast.stmt) -> bool:
-    """Whether it has no effect, and still needs Python at each call: to convert a batch, or to read what changes."""
-    nodes = [node for statement in getattr(function, "body", ()) for node in ast.walk(statement)]
-    if any(obstacles.converts(node) or obstacles.changes_between_calls(node) for node in nodes):
-        return True
-    return any(isinstance(node, ast.Expr) and obstacles.at(node) for node in nodes)
-
-
-def _decorate(case: Case, function: ast.stmt, arguments: Sequence[Argument] = ()) -> Proposal:
-    assert isinstance(function, ast.FunctionDef)
-    source = case.source
-    code = Code(source, function)
-    reads = {parameter.arg: _reads_as_given(code, parameter.arg) for parameter in code.parameters}
-    conversions = eager_arguments.plan(case, reads, arguments)
-    found = [
-        edits.decorate(source, function, f"{tensorflow_in(source)}.function"),
-        *import_tensorflow(source, function),
-        *(edits.wrap(source, read, conversions.cast(source)) for read in conversions.casts),
-        *_convert_lists(case, code, conversions),
-    ]
-    if conversions.rounded:
-        first = function.body[ast.get_docstring(function) is not None]
-        found.append(Edit(source, first, before=conversions.first_lines(source)))
-    return Proposal(
-        f"compile {code.name}",
-        tuple(found),
-        conversions.doubts,
-        watch_function(code),
-        review=functools.partial(amending.review, code.name, check=graph_mode.check),
-        adapt=functools.partial(_decorate, case, function),
-    )
-
-
-def _reads_as_given(code: Code, parameter: str) -> list[ast.Name]:
-    """Up to the statement that assigns it again."""
-    source, function = code
-    stores = [binding for binding in source.bindings_in(function, parameter) if not isinstance(binding, ast.arg)]
-    ends = [end_of(source.statement(store)) for store in stores]
-    return [read for read in source.reads(function, parameter) if all(position(read) < end for end in ends)]
-
-
-def _convert_lists(case: Case, code: Code, conversions: Conversions) -> list[Edit]:
-    """In each caller, since the items of a list would be traced one by one."""
-    found = []
-    for source, mention in case.project.mentions(code) if conversions.lists else ():
-        call = source.parent(mention)
-        bound = code.bind(call) if isinstance(call, ast.Call) and call.func is mention else None
-        for name, argument in (bound or {}).items():
-            if name in conversions.lists:
-                found.append(edits.wrap(source, argument, conversions.as_tensor(source, name)))
-                found += import_tensorflow(source, call)
-    return found
 
 
 def _remove_switch(case: Case) -> Proposal:
@@ -138,7 +115,7 @@ def _remove_switch(case: Case) -> Proposal:
         raise Refusal(f"{name} is not set to a plain True on this line, so it is for you to turn off")
     known = {each.function.name for each in case.recording.of(Traces)}
     return Proposal(
-        f"remove {name}", (edit,), watch=WatchedResults(KERAS_RUNS), review=functools.partial(_review_all, known)
+        f"remove {name}", (edit,), watches=(WatchedResults(KERAS_RUNS),), review=functools.partial(_review_all, known)
     )
 
 

@@ -30,18 +30,20 @@ KEPT_DECORATORS = ("staticmethod", "classmethod")
 
 
 class Lifting:
-    def __init__(self, case: Case, obstacles: Obstacles, step: Step, is_whole_loop: bool = False) -> None:
+    def __init__(self, case: Case, obstacles: Obstacles, step: Step, name: str, is_whole_loop: bool = False) -> None:
         self._case, self._source, self._obstacles = case, case.source, obstacles
         self._step, self._is_whole_loop = step, is_whole_loop
         self._first = step.statements[0]
         source = case.source
         inputs = liveness.inputs_of(source, step.roots, step.prepared)
         self._anchor = _anchor(case, step, inputs)
-        self._name = source.fresh_name("compiled_loop") if is_whole_loop else _name_for(source, step.statements)
+        self._name = self._name_with_class = source.fresh_name(name)
         self._receiver = ""
-        if isinstance(self._anchor, ast.FunctionDef) and isinstance(source.parent(self._anchor), ast.ClassDef):
+        owner = source.parent(self._anchor)
+        if isinstance(self._anchor, ast.FunctionDef) and isinstance(owner, ast.ClassDef):
             self._receiver = _receiver_of(Code(source, self._anchor))
-            self._name = source.fresh_name(f"_{self._name}")
+            self._name = source.fresh_name(f"_{name}")
+            self._name_with_class = f"{owner.name}.{self._name}"
 
         # Both map a variable of the compiled function to what the caller writes for it.
         self._parameters = {read.id: read.id for read in inputs if self._is_parameter(read)}
@@ -72,9 +74,9 @@ class Lifting:
         description = f"move {lines} into a compiled function, {self._name}"
         if step.hoisted or step.deferred:
             description += ", with their Python outside it"
-        review = functools.partial(amending.review, self._name, check=graph_mode.check)
+        review = functools.partial(amending.review, self._name_with_class, check=graph_mode.check)
         doubts = [*step.doubts, *conversions.doubts]
-        return Proposal(description, found, doubts, self._watch(), review=review, adapt=self.proposal)
+        return Proposal(description, found, doubts, (self._watch(),), review=review, adapt=self.proposal)
 
     def _is_parameter(self, read: ast.Name) -> bool:
         if read.id == self._receiver:
@@ -208,11 +210,11 @@ def _anchor(case: Case, step: Step, inputs: Sequence[ast.Name]) -> ast.stmt:
     return loops[-1] if loops else first
 
 
-def _name_for(source: SourceFile, statements: Sequence[ast.stmt]) -> str:
+def name_for_step(source: SourceFile, statements: Sequence[ast.stmt]) -> str:
     scope = source.scope(statements[0])
     if isinstance(scope, ast.FunctionDef) and not source.loops(statements[0]):
-        return source.fresh_name(f"compiled_{scope.name.strip('_')}")
-    return source.fresh_name("train_step" if trains(statements) else "compiled_step")
+        return f"compiled_{scope.name.strip('_')}"
+    return "train_step" if trains(statements) else "compiled_step"
 
 
 def trains(statements: Sequence[ast.stmt]) -> bool:

@@ -19,6 +19,9 @@ from ..safety.state import is_tensorflow, mutated
 from .eager_obstacles import LEAVING, Obstacles, is_in_tape, tapes_of
 from .eager_parts import Cutter, Part, has_tape, overlap, walk_without
 
+Scope = ast.FunctionDef | ast.For | ast.While
+Candidate = tuple[list[ast.stmt], list[Part]]  # a run of statements, and what they are cut into
+
 
 @dataclass(frozen=True)
 class Step:
@@ -43,24 +46,18 @@ class Step:
         return [node for root in self.roots for node in walk_without(root, self.prepared)]
 
 
-def choose(case: Case, obstacles: Obstacles, region: Region, scope: ast.FunctionDef | ast.For | ast.While) -> Step:
+def choose(case: Case, obstacles: Obstacles, region: Region, scope: Scope) -> Step:
+    """The step as a whole: if the scope trains, its tape is in the graph."""
     source = case.source
     lines = {operations.place.location.line for operations in region.operations if operations.place.location}
-    blocks = list(_blocks(source, scope.body))
-    trains = any(tapes_of(source, statement) for block in blocks for statement in block)
-    cutter = Cutter(case, obstacles, lines, trains)
-    candidates = []
-    for block in blocks:
-        for statements, parts in _runs(cutter, block):
-            computing = [part for part in parts if part.side == "graph"]
-            if not trains or any(has_tape(case, part) for part in computing):
-                candidates.append((_worth(computing, lines), statements, parts))
-    candidates.sort(key=lambda candidate: (candidate[0], -len(candidate[1])), reverse=True)
-
+    blocks = list(_blocks(source, scope.body, enters_tapes=False))
+    trains = _has_tape(source, blocks)
     reasons = []
-    for _, statements, parts in candidates:
+    for statements, parts in _candidates(Cutter(case, obstacles, lines, trains), blocks, lines):
+        if trains and not any(part.side == "graph" and has_tape(case, part) for part in parts):
+            continue
         try:
-            return _arrange(case, obstacles, statements, parts)
+            return arrange(case, obstacles, statements, parts)
         except Refusal as refusal:
             reasons.append(str(refusal))
     reasons += [obstacles.at(node) for statement in scope.body for node in ast.walk(statement)]
@@ -68,16 +65,34 @@ def choose(case: Case, obstacles: Obstacles, region: Region, scope: ast.Function
     raise Refusal(f"{where} cannot run in a graph, and what is left of the step cannot be compiled without it")
 
 
-def _blocks(source: SourceFile, block: list[ast.stmt]) -> Iterator[list[ast.stmt]]:
-    """It and those within it, but for loops, which are regions of their own, and tapes, which cannot be split."""
+def candidates_in(case: Case, obstacles: Obstacles, lines: Collection[int], scope: Scope) -> list[Candidate]:
+    """All runs of statements that compute, also within tapes, the largest first. `lines` were seen to compute."""
+    blocks = list(_blocks(case.source, scope.body, enters_tapes=True))
+    return _candidates(Cutter(case, obstacles, lines, _has_tape(case.source, blocks)), blocks, lines)
+
+
+def _candidates(cutter: Cutter, blocks: Sequence[list[ast.stmt]], lines: Collection[int]) -> list[Candidate]:
+    def rank(candidate: Candidate) -> tuple[tuple[bool, int], int]:
+        statements, parts = candidate
+        return _worth([part for part in parts if part.side == "graph"], lines), -len(statements)
+
+    return sorted((run for block in blocks for run in _runs(cutter, block)), key=rank, reverse=True)
+
+
+def _has_tape(source: SourceFile, blocks: Sequence[list[ast.stmt]]) -> bool:
+    return any(tapes_of(source, statement) for block in blocks for statement in block)
+
+
+def _blocks(source: SourceFile, block: list[ast.stmt], enters_tapes: bool) -> Iterator[list[ast.stmt]]:
+    """The block and those within it. Loops are left out, since they are scopes of their own."""
     yield block
     for statement in block:
-        if isinstance(statement, ast.If | ast.With | ast.Try) and not tapes_of(source, statement):
-            yield from _blocks(source, statement.body)
-            yield from _blocks(source, getattr(statement, "orelse", []))
+        if isinstance(statement, ast.If | ast.With | ast.Try) and (enters_tapes or not tapes_of(source, statement)):
+            yield from _blocks(source, statement.body, enters_tapes)
+            yield from _blocks(source, getattr(statement, "orelse", []), enters_tapes)
 
 
-def _runs(cutter: Cutter, block: list[ast.stmt]) -> Iterator[tuple[list[ast.stmt], list[Part]]]:
+def _runs(cutter: Cutter, block: list[ast.stmt]) -> Iterator[Candidate]:
     """Those that end in a statement that computes, and do not begin in Python."""
     for start in range(len(block)):
         parts: list[Part] = []
@@ -98,7 +113,7 @@ def _worth(computing: Sequence[Part], lines: Collection[int]) -> tuple[bool, int
     return has_tape_or_ran, len(nodes)
 
 
-def _arrange(case: Case, obstacles: Obstacles, statements: Sequence[ast.stmt], parts: Sequence[Part]) -> Step:
+def arrange(case: Case, obstacles: Obstacles, statements: Sequence[ast.stmt], parts: Sequence[Part]) -> Step:
     """Refuses with the quote of a line that can go neither before nor behind the graph, or with none."""
     source = case.source
     graph = _graph_parts(source, parts)
@@ -211,8 +226,13 @@ def _shares_object(case: Case, part: Part, graph: Sequence[Part]) -> bool:
 
 
 def _is_split(source: SourceFile, step: Step) -> bool:
-    """Whether a tape, or a list that is being filled, would be on both sides of the graph's edge."""
-    inputs = {read.id for read in liveness.inputs_of(source, step.roots, step.prepared)}
+    """Whether a tape, an iterator or a list that is being filled would be on both sides of the graph's edge."""
+    reads = liveness.inputs_of(source, step.roots, step.prepared)
+    for binding in (binding for read in reads for binding in source.bindings(read)):
+        value = source.assigned_value(binding)
+        if isinstance(value, ast.GeneratorExp) or (isinstance(value, ast.Call) and ast.unparse(value.func) == "zip"):
+            return True
+    inputs = {read.id for read in reads}
     for node in step.nodes:
         if (container := mutated(node)) and not is_tensorflow(source, node) and last_name(container) in inputs:
             return True

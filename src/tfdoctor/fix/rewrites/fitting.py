@@ -43,7 +43,7 @@ def train_on_batch(case: Case) -> list[Proposal]:
     found = [edits.change_method(source, call, "train_on_batch", _ONLY_FOR_FIT)]
     if may_keep_metrics(case) and is_plain(model := calls[0].func.value):
         found.append(Edit(source, source.statement(call), before=f"{ast.unparse(model)}.reset_metrics()\n"))
-    return [Proposal(description, tuple(found), list(_doubts(case, call, options)), WatchedResults(WEIGHTS))]
+    return [Proposal(description, tuple(found), list(_doubts(case, call, options)), (WatchedResults(WEIGHTS),))]
 
 
 def _doubts(case: Case, call: ast.Call, options: dict[str | None, ast.expr]) -> Iterator[str]:

@@ -58,7 +58,7 @@ def _parallel(case: Case, stall: Stall, stage: Stage) -> Proposal:
     doubts = pipelines.check_parallel(case, _upstream(stall, stage), source, call)
     option = edits.set_keyword(source, call, "num_parallel_calls", f"{tensorflow_in(source)}.data.AUTOTUNE")
     found = option, *import_tensorflow(source, call)
-    return Proposal(f"run the {stage.method} in parallel", found, doubts, WatchedResults(ELEMENTS), races=True)
+    return Proposal(f"run the {stage.method} in parallel", found, doubts, (WatchedResults(ELEMENTS),), races=True)
 
 
 def _threads(case: Case, stall: Stall, stage: Stage) -> Proposal:
@@ -74,7 +74,7 @@ def _threads(case: Case, stall: Stall, stage: Stage) -> Proposal:
         edits.set_keyword(source, call, "num_parallel_calls", str(threads)),
         edits.wrap(source, call, f"{HOLE}.with_options({options})"),
     )
-    return Proposal(f"load {threads} elements at once", found, doubts, WatchedResults(ELEMENTS))
+    return Proposal(f"load {threads} elements at once", found, doubts, (WatchedResults(ELEMENTS),))
 
 
 def _cache(case: Case, stall: Stall, stage: Stage) -> Proposal:
@@ -90,7 +90,7 @@ def _cache(case: Case, stall: Stall, stage: Stage) -> Proposal:
         description += ", and shuffle after that"
     doubts = pipelines.check_cache(case, upstream, source, call)
     return Proposal(
-        description, (*found, edits.wrap(source, call, template)), doubts, WatchedResults(ELEMENTS), races=True
+        description, (*found, edits.wrap(source, call, template)), doubts, (WatchedResults(ELEMENTS),), races=True
     )
 
 
@@ -107,7 +107,7 @@ def _batch_first(case: Case, stall: Stall, stage: Stage) -> Proposal:
             if name := _FOR_BATCHES.get(code.source.qualified(node.func)):
                 found.append(edits.change_method(code.source, node, name, ()))
     doubt = f"{source.quote(call)} is given a whole batch, and its function may treat that otherwise than each row"
-    return Proposal("batch before the map", tuple(found), [doubt], WatchedResults(ELEMENTS))
+    return Proposal("batch before the map", tuple(found), [doubt], (WatchedResults(ELEMENTS),))
 
 
 def _upstream(stall: Stall, stage: Stage) -> list[Stage]:

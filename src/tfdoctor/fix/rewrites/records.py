@@ -36,7 +36,11 @@ def make_named_tuple(case: Case, change: ArgumentChange) -> Proposal:
     review = functools.partial(_review, case.code.name)
     doubts = list(_doubts(case, owner, [call for _, call in replacements]))
     return Proposal(
-        f"make {owner.name} a named tuple", tuple(found), doubts, WatchedResults("", (), case.code.name), review=review
+        f"make {owner.name} a named tuple",
+        tuple(found),
+        doubts,
+        (WatchedResults("", (), case.code.name),),
+        review=review,
     )
 
 

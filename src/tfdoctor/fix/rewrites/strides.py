@@ -44,7 +44,7 @@ def run_many_steps(case: Case) -> list[Proposal]:
     doubts = [doubt for where, call in case.project.nodes(ast.Call) for doubt in _about_call(case, where, call, stride)]
     doubts += unreached.about_keras_calls(case, [receiver_of(call) for call in calls])
     watch = WatchedResults(KERAS_RUNS, stride=stride)
-    return [Proposal(f"run {stride} steps in each compiled call", edit, doubts, watch)]
+    return [Proposal(f"run {stride} steps in each compiled call", edit, doubts, (watch,))]
 
 
 def _about_call(case: Case, source: SourceFile, call: ast.Call, stride: int) -> Iterator[str]:

@@ -57,7 +57,7 @@ def _compile_caller(case: Case, call: ast.Call) -> Proposal:
         f"compile {function.name}",
         found,
         doubts,
-        watch=watch_function(code),
+        watches=(watch_function(code),),
         races=last_name(call.func) != "vectorized_map",
     )
 

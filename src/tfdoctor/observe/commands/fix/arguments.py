@@ -19,6 +19,12 @@ class ArgumentTally:
         for name, value in arguments.items():
             self._seen[Argument(label, name, *_describe(value))] = None
 
+    def add_result(self, label: str, result: Any) -> None:
+        """Its tensors show in which floats the code computes. They are noted as arguments without a name."""
+        for item in result if type(result) is tuple else [result]:
+            if values.is_named(item, "EagerTensor"):
+                self.add(label, {"": item})
+
     def records(self) -> Iterator[Argument]:
         yield from list(self._seen)
 

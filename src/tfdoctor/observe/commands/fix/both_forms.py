@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....recording.transcript import BothForms, Distance, Trying, pack
+from ....recording.transcript import LAST_BATCH, BothForms, Distance, Trying, pack
 from ...core import values
 from ...core.patching import Patches
 from ...internals import random_operations
@@ -42,7 +42,7 @@ class _Outcome:
     variables: list[Any]
 
 
-def try_both_forms(step: CompiledStep, variables: Sequence[Any]) -> Iterator[Trying | BothForms]:
+def try_both_forms(step: CompiledStep, variables: Sequence[Any], with_odd: bool = True) -> Iterator[Trying | BothForms]:
     """The step's last real batch comes first. An empty `Trying` says that none is left."""
     import tensorflow as tf
 
@@ -72,7 +72,10 @@ def try_both_forms(step: CompiledStep, variables: Sequence[Any]) -> Iterator[Try
         plain = _with_few_passes(plain)
         compiled = _with_few_passes(tf.function(step.function.python_function))
     deadline = time.monotonic() + MOST_SECONDS
-    for batch in (Batch("its last batch", leaves), *odd_batches(names, leaves)):
+    batches = [Batch(LAST_BATCH, leaves)]
+    if with_odd:
+        batches += odd_batches(names, leaves)
+    for batch in batches:
         yield Trying(batch.description)
         if time.monotonic() > deadline:
             return

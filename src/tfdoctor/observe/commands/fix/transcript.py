@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -54,7 +55,9 @@ class TranscriptProbe(Probe):
         self._arguments = ArgumentTally()
         self._stream = SharedStream(context.settings.drawing)
         self._on_trial: dict[Instance, CompiledStep] = {}  # the one that was called last comes last
-        self._trial_traces = 0
+        self._trial_traces: Counter[str] = Counter()
+        self._keeps_retracing = False
+        self._failed_in = ""
         self._stopped_after = ""
         self._own_seconds = 0.0
         self._cpu_origin = time.process_time()
@@ -92,7 +95,7 @@ class TranscriptProbe(Probe):
         if (
             trace.parent is None
             and trace.owner is not None
-            and _name_of(trace.instance) == self.context.settings.on_trial
+            and _name_of(trace.instance) in self.context.settings.on_trial
         ):
             receiver = entry_point(trace.python_function)[1]
             self._on_trial.setdefault(
@@ -109,7 +112,12 @@ class TranscriptProbe(Probe):
         if call.error is None and (step := self._on_trial.pop(call.instance, None)):
             step.args, step.kwargs, step.concrete = call.args, call.kwargs, call.concrete
             self._on_trial[call.instance] = step
-        self._trial_traces += call.tracing_seconds > 0 and name == self.context.settings.on_trial
+        if call.error and name in self.context.settings.on_trial:
+            self._failed_in = name
+        if call.tracing_seconds > 0 and name in self.context.settings.on_trial:
+            self._trial_traces[name] += 1
+            if self._trial_traces[name] >= TRIAL_TRACES:
+                self._keeps_retracing, self._failed_in = True, name
         is_patched = name in self.context.settings.compiled and call.instance.function.defined is not None
         self._count_step(name, name if is_patched else PLAIN_STEPS, seconds, call.tracing_seconds)
 
@@ -117,6 +125,7 @@ class TranscriptProbe(Probe):
         self.guarded(self._arguments.add)(label, arguments)
 
     def on_watched_step(self, name: str, seconds: float, result: Any, label: str) -> None:
+        self.guarded(self._arguments.add_result)(label, result)
         self.guarded(self._write)(name, None, seconds, digests.of_structure(result), label)
         self.guarded(self._count_step)(name, name, seconds)
 
@@ -223,7 +232,7 @@ class TranscriptProbe(Probe):
             self._steps.add(counter)
 
     def _stop_if_at_limit(self, name: str) -> None:
-        if self._steps.is_at_limit(self.context.clock()) or self._trial_traces >= TRIAL_TRACES:
+        if self._steps.is_at_limit(self.context.clock()) or self._keeps_retracing:
             self._stopped_after = name
             hold_for_launcher(self.context)
 
@@ -238,20 +247,25 @@ class TranscriptProbe(Probe):
             seconds=seconds,
             loop_seconds=self._steps.pace.loop_seconds,
             steps=self._steps.records(),
+            failed_in=self._failed_in,
             stopped_after=self._stopped_after,
             arguments=tuple(self._arguments.records()),
             has_slowed_a_graph=self._stream.has_slowed_a_graph,
         )
         self._append(ending)
-        called = [step for step in self._on_trial.values() if step.concrete is not None]
-        if called and self._trial_traces < TRIAL_TRACES and not hasattr(sys, "last_value"):
-            self.context.saving.afterwards = functools.partial(self._try_both_forms, called[-1])
+        if self._on_trial and not self._keeps_retracing and not hasattr(sys, "last_value"):
+            self.context.saving.afterwards = self._try_both_forms
 
-    def _try_both_forms(self, step: CompiledStep) -> None:
-        variables = self._variables.among(results.captured_resources(step.concrete.graph))
-        step.is_whole_loop = self.context.settings.on_trial in self.context.settings.whole_loops
-        for entry in try_both_forms(step, variables):
-            self._append(entry)
+    def _try_both_forms(self) -> None:
+        """The function that matters most comes last, since its odd batches can spoil the variables."""
+        settings = self.context.settings
+        latest = {_name_of(instance): step for instance, step in self._on_trial.items() if step.concrete is not None}
+        for name in reversed(settings.on_trial):
+            if step := latest.get(name):
+                step.is_whole_loop = name in settings.whole_loops
+                used = results.captured_resources(step.concrete.graph) | results.storages_in((step.args, step.kwargs))
+                for entry in try_both_forms(step, self._variables.among(used), name == settings.on_trial[0]):
+                    self._append(entry)
 
 
 def _name_of(instance: Instance) -> str:

@@ -13,8 +13,6 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 hypothesis.settings.load_profile("seeded")
 
-SECONDS_PER_READING = 0.001  # about what it takes to trace one operation
-
 # These weigh the heap of the test process itself, in which TensorFlow frees what earlier tests left at any moment.
 WEIGHING = ("tests/memory/test_programs.py", "tests/memory/test_cures.py", "tests/integrations/test_python_api.py")
 
@@ -50,13 +48,8 @@ def observe(tmp_path):
 
 @pytest.fixture
 def observe_tracing(observe):
-    """With the tracing probes alone, on a clock that each reading moves: time is then a count of calls and operations.
-
-    Those rules weigh tracing against the time that has passed. In a program this small, one pause of the machine or of
-    the garbage collector would decide between a warning, a note and nothing.
-    """
-    readings = itertools.count()
-    return functools.partial(observe, probes=TRACING, clock=lambda: next(readings) * SECONDS_PER_READING)
+    """With the tracing probes alone, on a clock that no pause moves."""
+    return functools.partial(observe, probes=TRACING, clock=support.counting_clock())
 
 
 @pytest.fixture(scope="session")

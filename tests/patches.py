@@ -34,7 +34,7 @@ def _side(diff, without):
 
 
 def observe(path, source):
-    return support.observe(path, source, Settings(fixing=True))
+    return support.observe(path, source, Settings(fixing=True), clock=support.counting_clock())
 
 
 def proposals(observed, subject=None):

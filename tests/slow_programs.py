@@ -5,6 +5,7 @@ The slow line is marked `# slow`. Only `reviewed` and `objection` run anything, 
 
 import ast
 import math
+import re
 from dataclasses import replace
 
 import patches
@@ -43,9 +44,32 @@ def eager_records(path):
     node = next(node for node in scopes if getattr(node, "lineno", 0) == location.line)
     outer = Scope(Location(str(path), 1), 1)
     computing = [each for each in node.body if "tf." in ast.unparse(each) or "(" not in ast.unparse(each)]
+    computing = [statement for statement in computing if not ast.unparse(statement).endswith("+= 1")]
     line = (computing or node.body)[-1].lineno
     place = Place(Location(str(path), line), location, scopes=(outer.location, location))
     return *time_records.eager(place, 8.0), outer, scope_of(node, location)
+
+
+def sampled_records(path):
+    """For eager time on several lines, which are marked as in `# 3 s` or `# 3 s via step, Model.call`.
+
+    The marked lines run within the loop that is marked `# slow`, and within the functions that their marks name.
+    """
+    text = path.read_text().splitlines()
+    scopes = {}
+    for owner in ast.walk(ast.parse(path.read_text())):
+        for node in ast.iter_child_nodes(owner):
+            if isinstance(node, ast.FunctionDef | ast.For):
+                name = f"{getattr(owner, 'name', '')}.{getattr(node, 'name', node.lineno)}".lstrip(".")
+                scopes[name] = scope_of(node, Location(str(path), node.lineno, source=text[node.lineno - 1]))
+    loop = line_with(path, "# slow")
+    records = list(scopes.values())
+    for number, line in enumerate(text, 1):
+        if mark := re.search(r"# ([\d.]+) s(?: via (.*))?$", line):
+            outer = [scopes[name].location for name in mark[2].split(", ")] if mark[2] else []
+            place = Place(Location(str(path), number), loop, scopes=(loop, *outer))
+            records += time_records.eager(place, float(mark[1]))
+    return records
 
 
 def stall_records(path, methods, passes=1, **slow):

@@ -1,5 +1,6 @@
 """Ways to run a small program under tfdoctor and look at the result."""
 
+import itertools
 import json
 import os
 import signal
@@ -22,6 +23,7 @@ from tfdoctor.recording.settings import Settings
 from tfdoctor.rules import catalogue
 
 TFDOCTOR = [sys.executable, "-m", "tfdoctor"]
+SECONDS_PER_READING = 0.001  # about what it takes to trace one operation
 PRELUDE = "import keras, numpy as np, tensorflow as tf\n"
 TIMEOUT = 240
 
@@ -53,6 +55,16 @@ class Observed:
         (finding,) = self.report.findings
         assert finding.location.line == line_with(self.source), finding
         return finding
+
+
+def counting_clock():
+    """Each reading moves it, so that time is a count of calls and operations.
+
+    The tracing rules weigh tracing against the time that has passed. In a small program, one pause of the machine or
+    of the garbage collector would decide between a warning, a note and nothing.
+    """
+    readings = itertools.count()
+    return lambda: next(readings) * SECONDS_PER_READING
 
 
 def observe(path, source, settings=None, allow_gaps=False, **session_options):

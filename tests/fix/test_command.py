@@ -98,11 +98,11 @@ def test_applies_what_is_verified_within_a_limit(project):
     assert "several times" in done.stderr.splitlines()[0] and "inputs seen in this run" in done.stderr
     found = patches(project)
     verdicts = {subject: patch["verdict"] for subject, patch in found.items()}
-    assert verdicts == {"rate": "verified", "x": "verified", "step": "refused"}
-    assert found["x"]["reason"].endswith("as far as the trial ran")
+    assert verdicts == {"rate": "verified", "x": "unsafe", "step": "refused"}
+    assert found["rate"]["reason"].endswith("as far as the trial ran")
     assert all(found[subject]["gain"] for subject in ("rate", "x"))
     expected = ENDLESS.replace("decay(rate).", "decay(tf.constant(rate, tf.float32)).")
-    assert path.read_text() == expected.replace("function\ndef total", "function(reduce_retracing=True)\ndef total")
+    assert path.read_text() == expected
     assert done.stdout.startswith("--- a/train.py\n+++ b/train.py\n")
 
 

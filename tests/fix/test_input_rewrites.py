@@ -7,7 +7,6 @@ import pytest
 import slow_programs
 
 from tfdoctor.fix.refusal import Refusal
-from tfdoctor.recording.evidence import FinishedKerasCall
 from tfdoctor.recording.time import Loader
 
 WAITS = Loader("function", "load", calls=400, seconds=8.0, cpu_seconds=0.1)
@@ -144,11 +143,9 @@ def stall_proposals(folder, source, methods, tensorflow="2.22.0", **slow):
     return slow_programs.plan(path, slow_programs.stall_records(path, methods.split(), **slow), tensorflow)[2]
 
 
-def stride_proposal(folder, before="", options="", evaluated=(), **fields):
-    """`evaluated` has some text of each line at which `evaluate` ran."""
+def stride_proposal(folder, before="", options="", **fields):
     path = slow_programs.write(folder, FIT.format(stride="", before=before, options=options))
-    calls = [FinishedKerasCall(slow_programs.line_with(path, text), "evaluate") for text in evaluated]
-    return slow_programs.plan(path, (*slow_programs.tiny_step_records(path, **fields), *calls))[2][0]
+    return slow_programs.plan(path, slow_programs.tiny_step_records(path, **fields))[2][0]
 
 
 @pytest.mark.parametrize("name", PIPELINES)
@@ -207,24 +204,7 @@ def test_steps_per_execution(tmp_path, before, options, doubt):
     proposal = stride_proposal(tmp_path, before, options)
     assert patches.patched(proposal) == FIT.format(stride=", steps_per_execution=50", before=before, options=options)
     assert re.search(doubt or "^$", "; ".join(proposal.doubts))
-
-
-@pytest.mark.parametrize(
-    ("before", "options", "evaluated", "doubt"),
-    [
-        ("if FULL: model.evaluate(held_out)", "", [], "`model.evaluate.* did not get through"),
-        ("if FULL: model.evaluate(held_out)", "", ["FULL"], ""),
-        ("def score(net): return net.predict(rows)\nif FULL: score(model)", "", [], "`net.predict.* did not get"),
-        ("if FULL: model.fit(more)", "", [], "`model.fit.more.* did not get through"),
-        ("", ", validation_data=held_out", [], "`validation_data=held_out.* did not get through"),
-        ("", ", validation_data=held_out", ["# slow"], ""),
-        ("for part in parts: model.evaluate(part)", "", ["parts"], "may be given other data"),
-        ("from sklearn import svm\nsvm.SVC().fit(x, y)", "", [], ""),
-        ("import tuning\ntuning.Wrapper(model).predict(x)", "", [], "did not get through"),
-    ],
-)
-def test_a_stride_needs_each_keras_call_to_have_run(tmp_path, before, options, evaluated, doubt):
-    assert re.search(doubt or "^$", "; ".join(stride_proposal(tmp_path, before, options, evaluated).doubts))
+    assert "unknown length" in proposal.risk
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def fix(project, monkeypatch):
 @pytest.mark.tensorflow
 def test_a_loop_is_lifted_and_amended(fix):
     patch, runs = fix(DECAYING, most_calls=20)
-    assert patch.outcome == "verified" and "odd batch" in patch.reason, patch.reason
+    assert patch.outcome == "unsafe" and "odd batch" in patch.reason, patch.reason
     assert patch.reason.startswith("20 results, 1 variable") and patch.gain.traces == (0, 1)
     assert "pass rate as a tensor of float32" in patch.description
     assert len(runs) == 4 and all(patch.gain.loop_seconds)

@@ -481,21 +481,6 @@ TRAPS = {
 }
 
 # Each is what comes first, what the traced function reads, and a change that is made only after this run.
-TRAPS["fit that is given more rows later"] = (
-    "more than 32 rows",
-    """
-      model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="ones")])
-      model.compile("sgd", "mse")
-
-      def learn(rows):
-    -     model.fit(np.ones([rows, 1]), np.zeros([rows, 1]), verbose=0)
-    +     model.train_on_batch(np.ones([rows, 1]), np.zeros([rows, 1]))
-          return model.get_weights()
-
-      result = [learn(2) for _ in range(12)]
-      later = lambda: learn(100)
-    """,
-)
 TRAPS["a learning rate that becomes a schedule"] = (
     "may be changed by `optimizer.learning_rate",
     """

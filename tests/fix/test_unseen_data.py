@@ -1,12 +1,10 @@
-"""What a real run tells of the size of a cache, and of the data that Keras got through."""
+"""What a real run tells of the size of a cache, and of what it would keep."""
 
-import patches
 import pytest
 import slow_programs
 import support
 
 from tfdoctor.observe.probes.time.probe import TimeProbe
-from tfdoctor.recording.evidence import FinishedKerasCall
 from tfdoctor.recording.time import Pipeline
 
 pytestmark = pytest.mark.tensorflow
@@ -17,15 +15,6 @@ data = images.map(lambda image: tf.image.resize(image, {size}) / 255)  # slow
 for epoch in range(2):
     for batch in data:
         pass
-"""
-EVALUATING = """
-x = np.ones([8, 4], "float32")
-model = tf.keras.Sequential([tf.keras.Input([4]), tf.keras.layers.Dense(1)])
-model.compile("sgd", "mse")
-model.fit(x, x[:, :1], validation_split=0.5, verbose=0)  # slow
-if {is_full}:
-    held_out = tf.data.Dataset.from_tensor_slices((x, x[:, :1])).filter(lambda row, label: label[0] > 0).batch(32)
-    model.evaluate(held_out, verbose=0)
 """
 
 
@@ -46,14 +35,6 @@ def test_a_cache_states_its_size(tmp_path, batch, size, kept):
     records = slow_programs.stall_records(path, ["from_tensor_slices", "map"], passes=3, **sizes)
     (doubt,) = slow_programs.plan(path, records)[2][-1].doubts
     assert kept in doubt
-
-
-@pytest.mark.parametrize("is_full", [False, True])
-def test_a_stride_is_in_doubt_until_evaluate_has_run(tmp_path, is_full):
-    path = tmp_path / "train.py"
-    calls = patches.observe(path, EVALUATING.format(is_full=is_full)).recording.of(FinishedKerasCall)
-    (proposal,) = slow_programs.plan(path, (*slow_programs.tiny_step_records(path), *calls))[2]
-    assert [doubt.partition("(")[0] for doubt in proposal.doubts] == ([] if is_full else ["`model.evaluate"])
 
 
 def test_a_layer_that_a_map_calls_only_under_a_flag_is_a_doubt(tmp_path):

@@ -49,6 +49,9 @@ class Proposal:
     edits: tuple[Edit, ...]
     doubts: Sequence[str] = ()  # why a longer run might differ; each names a value and its line
     watches: tuple[WatchedResults, ...] = ()  # the first is for the code that matters most
+    # How this kind of patch has been seen to go wrong on other data or settings, in ways that no search ruled out.
+    # A patch that has such a risk is always unsafe.
+    risk: str = ""
     races: bool = False  # even if it is verified, try the other proposals, and keep the fastest
     review: Callable[[Case], Review] | None = None  # it is given the patched run and source, and may refuse
     amendments: tuple[Edit, ...] = ()  # the edits of its review
@@ -57,6 +60,10 @@ class Proposal:
     # Gives a more modest proposal, if this one has failed in its trial. It is told the names of the compiled functions
     # that were to blame, if those are known, and may refuse.
     fallback: Callable[[Collection[str]], Proposal] | None = None
+
+    @property
+    def may_be_verified(self) -> bool:
+        return not self.doubts and not self.risk
 
     def fitted_to(self, arguments: Sequence[Argument]) -> Proposal:
         """`arguments` are those of all the watched code of a run."""
@@ -76,6 +83,7 @@ def joined(proposals: Sequence[Proposal], description: str, doubt: str) -> Propo
         edits=tuple(edit for proposal in proposals for edit in proposal.edits),
         doubts=list(dict.fromkeys(doubts)),
         watches=tuple(watch for proposal in proposals for watch in proposal.watches),
+        risk=next((proposal.risk for proposal in proposals if proposal.risk), ""),
         review=functools.partial(_review_each, proposals),
         adapt=functools.partial(_adapt_each, proposals, description, doubt),
     )

@@ -147,7 +147,7 @@ class FixRunner:
             self._record_original(observed, offered)
         fallbacks: list[_Plan] = []
         # No safe patch may rest on an unsafe one.
-        for finding, proposals in sorted(plans, key=lambda plan: bool(plan[1][0].doubts)):
+        for finding, proposals in sorted(plans, key=lambda plan: not plan[1][0].may_be_verified):
             culprits: Collection[str] = ()
             if obstacle := self._baseline.obstacle():
                 patch = Patch("not comparable", obstacle, proposals[0].description, _diff(proposals[0]))
@@ -199,7 +199,7 @@ class FixRunner:
     def _best_patch(self, finding: Finding, proposals: Sequence[Proposal]) -> tuple[Patch, Collection[str]]:
         """The second result names the compiled functions that are to blame if the patch has failed."""
         attempts = []
-        for proposal in sorted(proposals, key=lambda proposal: bool(proposal.doubts)):
+        for proposal in sorted(proposals, key=lambda proposal: not proposal.may_be_verified):
             try:
                 attempts.append(self._attempt(finding, proposal))
             except Refusal as refusal:
@@ -272,6 +272,7 @@ class FixRunner:
             cured=[*(attempt.finding for attempt in self._accepted), finding],
             compiled=frozenset(_watches([*earlier, proposal])),
             doubts=proposal.doubts,
+            risk=proposal.risk,
             is_newly_compiled=bool(watch and watch.function) or finding.rule == "eager-hot",
             catcher=self._planner.catcher_of(watch) if watch and watch.edits else "",
         )

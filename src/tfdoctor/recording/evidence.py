@@ -9,8 +9,6 @@ from .common import Location, Record
 from .text import Expression, Name
 from .tracing import Function
 
-KERAS_BATCH_SIZE = 32  # what `predict` and `fit` split their input into by default
-
 
 @dataclass(frozen=True)
 class Input:
@@ -150,16 +148,6 @@ class KerasInputs(Record):
     location: Location
     single_batches: bool  # every call was given arrays that fit in one batch
     small: bool = False  # every call was given arrays that are small enough to be made one batch
-
-
-@dataclass(frozen=True)
-class FinishedKerasCall(Record):
-    """A line at which Keras's `evaluate` or `predict` ran to its end. Validation is an `evaluate` at `fit`'s line."""
-
-    KIND = "finished-keras-call"
-
-    location: Location
-    method: Name
 
 
 @dataclass(frozen=True)

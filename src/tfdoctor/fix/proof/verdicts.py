@@ -59,6 +59,7 @@ class Claim:
     cured: Sequence[Finding]  # the last is its own
     compiled: frozenset[str]  # the labels of the watched results that stand for the code within
     doubts: Sequence[str]  # from the source
+    risk: str = ""  # of this kind of patch, whatever the program
     is_newly_compiled: bool = False  # it makes a graph of code that ran eagerly
     catcher: str = ""  # quotes a statement that can catch that code's errors
 
@@ -103,7 +104,7 @@ class Baseline:
         slack = values.SLACK_FOR_COMPILING if is_compiling else 1.0
         comparison = values.compare(self.original, patched, claim.compiled, slack)
         odd_doubts = _about_odd_batches(patched, claim)
-        doubts = (*odd_doubts, *claim.doubts)
+        doubts = (*odd_doubts, *claim.doubts, *filter(None, [claim.risk]))
         if comparison.difference and _has_drifted(comparison, patched, claim):
             drift = (
                 f"the runs then part: {comparison.difference}. From the same variables both forms of the step agree, "

@@ -38,6 +38,6 @@ def review(name: str, patched: Case, check: Callable[[Case], list[str]]) -> Revi
                 raise
     if is_endless and not amendments:
         raise Refusal(f"{name} would be traced again and again")
-    doubts += [doubt for each in amendments for doubt in each.doubts]
+    doubts += [doubt for each in amendments for doubt in (*each.doubts, each.risk) if doubt]
     found = tuple(edit for each in amendments for edit in each.edits)
     return Review(doubts, ", and ".join(each.description for each in amendments), found)

@@ -137,7 +137,23 @@ def _the_call(case: Case, source: SourceFile, line: int, passed: Sequence[ast.AS
         calls = [call for call in calls if call.args or call.keywords]
     if len(calls) != 1 or (case.function.defined and not _is_clear(case, calls[0])):
         raise Refusal(f"the call at {source.path.name}:{line} does not show plainly which argument is which")
+    if case.function.defined and (other := _other_function(case, source, calls[0].func)):
+        raise Refusal(f"{source.quote(other)} may make this line call another function")
     return calls[0]
+
+
+def _other_function(case: Case, source: SourceFile, callee: ast.expr) -> ast.stmt | None:
+    """A second assignment to the called name, unless it only wraps the function, as `f = tf.function(f)` does."""
+    bindings = source.bindings(callee) if isinstance(callee, ast.Name) else []
+    if len(bindings) < 2:
+        return None
+    for binding in bindings:
+        statement = source.statement(binding)
+        value = source.assigned_value(binding)
+        is_wrapping = value and any(last_name(node) in (case.code.name, last_name(callee)) for node in ast.walk(value))
+        if statement is not case.code.node and not is_wrapping:
+            return statement
+    return None
 
 
 def _is_clear(case: Case, call: ast.Call) -> bool:

@@ -16,6 +16,8 @@ from ..safety import agreement, reuse
 from ..safety.flow import Use, ValueFlow
 from .callers import convert_arguments, tensorflow_in
 
+_RISK = "whatever else this line may call in another run gets the new dtype too"
+
 
 def cast_in_caller(case: Case) -> list[Proposal]:
     dtypes = {change.path: _only_cast(case, change.path) for change in case.changes("dtype")}
@@ -30,7 +32,7 @@ def cast_in_caller(case: Case) -> list[Proposal]:
         return f"{tensorflow_in(source)}.cast({HOLE}, {tensorflow_in(source)}.{dtypes[path]})"
 
     description = f"cast {listing(list(dtypes))} before the call, as {case.code.name} does anyway"
-    return [Proposal(description, tuple(convert_arguments(case, template, list(dtypes))), doubts)]
+    return [Proposal(description, tuple(convert_arguments(case, template, list(dtypes))), doubts, risk=_RISK)]
 
 
 def _only_cast(case: Case, path: str) -> str:

@@ -22,6 +22,7 @@ from ..safety.pipelines import REPEATING
 from ..safety.traced import ReusedCode
 from . import hoisting
 
+_RISK = "the pipeline now takes its data once, and misses any later change of the arrays or variables behind it"
 _DESCRIPTION = "build the pipeline once, before the loop"
 
 
@@ -37,7 +38,7 @@ def build_once(case: Case) -> list[Proposal]:
             raise Refusal(f"{evidence.function.name} draws random numbers, and each build has a stream of its own")
         doubts += reuse.check(case, ReusedCode([], evidence.reach))
         doubts += agreement.check(evidence, agreement.Merge(instances=True))
-    return [Proposal(_DESCRIPTION, _move(source, build, statements), list(dict.fromkeys(doubts)))]
+    return [Proposal(_DESCRIPTION, _move(source, build, statements), list(dict.fromkeys(doubts)), risk=_RISK)]
 
 
 def _find_build(case: Case) -> tuple[SourceFile, ast.expr, Code | None]:

@@ -40,7 +40,7 @@ def compile_hot_code(case: Case) -> list[Proposal]:
 
 def _plan(spots: HotSpots, region: Region, failed: Sequence[Piece]) -> list[Proposal]:
     """The step, and the pieces that are worth compiling beside it or in its place. `failed` did so in a trial."""
-    step, whole_loop, refusal = None, None, Refusal("no other part of it can be compiled")
+    step, whole_loop, refusal = None, None, Refusal("none of the lines that take its time can be compiled")
     try:
         step, whole_loop = _compile_step(spots.case, region)
     except Refusal as found:
@@ -60,7 +60,11 @@ def _plan(spots: HotSpots, region: Region, failed: Sequence[Piece]) -> list[Prop
         description = f"compile it in pieces: {listing([piece.name for piece in pieces], most=len(pieces))}"
         proposal = joined([piece.proposal for piece in pieces], description, _IN_PIECES)
     proposal = replace(proposal, fallback=without)
-    return [whole_loop, proposal] if whole_loop else [proposal]
+    if whole_loop:
+        return [whole_loop, proposal]
+    if step and len(pieces) > 1 and step.proposal.may_be_verified:  # for a user who takes no unsafe patch
+        return [replace(step.proposal, races=True), proposal]
+    return [proposal]
 
 
 def _compile_step(case: Case, region: Region) -> tuple[Piece, Proposal | None]:

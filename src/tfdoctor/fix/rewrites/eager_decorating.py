@@ -51,11 +51,19 @@ def decorate(case: Case, function: ast.FunctionDef, arguments: Sequence[Argument
     return Proposal(
         f"compile {code.name}",
         tuple(found),
-        conversions.doubts,
+        [*conversions.doubts, *_about_arrays(code, conversions, arguments)],
         (watch_function(code),),
         review=functools.partial(amending.review, code.name_with_class, check=graph_mode.check),
         adapt=functools.partial(decorate, case, function),
     )
+
+
+def _about_arrays(code: Code, conversions: Conversions, arguments: Sequence[Argument]) -> list[str]:
+    """At most one doubt. An array that is cast as the function begins may have any dtype."""
+    for argument in arguments:
+        if argument.kind in ("array", "list") and argument.name not in conversions.rounded:
+            return [f"{code.name} gets {argument.name} from NumPy or as a list, and may now fail on another dtype"]
+    return []
 
 
 def _reads_as_given(code: Code, parameter: str) -> list[ast.Name]:

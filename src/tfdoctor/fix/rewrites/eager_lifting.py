@@ -26,6 +26,7 @@ from .eager_obstacles import Obstacles
 from .eager_parts import Part
 from .eager_statements import Step
 
+_RISK = "eager code converts arrays and numbers of any dtype, and a graph may fail on one that this run never gave it"
 KEPT_DECORATORS = ("staticmethod", "classmethod")
 
 
@@ -76,7 +77,7 @@ class Lifting:
             description += ", with their Python outside it"
         review = functools.partial(amending.review, self._name_with_class, check=graph_mode.check)
         doubts = [*step.doubts, *conversions.doubts]
-        return Proposal(description, found, doubts, (self._watch(),), review=review, adapt=self.proposal)
+        return Proposal(description, found, doubts, (self._watch(),), _RISK, review=review, adapt=self.proposal)
 
     def _is_parameter(self, read: ast.Name) -> bool:
         if read.id == self._receiver:

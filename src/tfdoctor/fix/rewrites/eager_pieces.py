@@ -125,9 +125,20 @@ class _Search:
             inside = [share for share in left if location in share.place.scopes]
             if location not in self._visited and total(inside) >= self._least_seconds:
                 self._visited[location] = self._visit(location, inside)
-            for piece in self._visited.get(location, ()):
-                taken = shares_within(self._case.project, location, piece.roots, inside)
-                left = [share for share in left if share not in taken]
+            taken = self._taken(location, inside)
+            left = [share for share in left if share not in taken]
+
+    def _taken(self, location: Location, shares: Sequence[Share]) -> list[Share]:
+        """By the scope's pieces. The time in a function stays open while a line that is still eager may call it."""
+        project = self._case.project
+        roots = [root for piece in self._visited.get(location, ()) for root in piece.roots]
+        taken = shares_within(project, location, roots, shares)
+        eager_calls = []
+        for share in shares:
+            if share not in taken and share.place.location and share.place.scopes[-1] == location:
+                eager_calls += project.source(location.file).calls_at(share.place.location.line)
+        still_called = shares_within(project, location, eager_calls, taken)
+        return [share for share in taken if share not in still_called]
 
     def _visit(self, location: Location, shares: Sequence[Share]) -> list[Piece]:
         """Returns the scope's pieces, with the step if that is one of them."""

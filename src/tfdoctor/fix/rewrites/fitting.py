@@ -5,17 +5,20 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from ...recording.evidence import KERAS_BATCH_SIZE, KerasInputs
+from ...recording.evidence import KerasInputs
 from ...recording.transcript import WEIGHTS
 from .. import edits
 from ..case import Case
 from ..edits import Edit
 from ..proposal import Proposal, WatchedResults
-from ..reading import rows
 from ..reading.source import is_plain, last_name
 from ..refusal import Refusal
 from .keras_calls import may_keep_metrics, require_not_overridden
 
+_RISK = (
+    "fit would split a larger input into several steps, and would end by applying an optimizer's moving average. "
+    "train_on_batch does neither"
+)
 _KEPT = ("x", "y", "sample_weight", "class_weight")
 _ONLY_FOR_FIT = ("batch_size", "epochs", "shuffle", "verbose")
 
@@ -43,17 +46,10 @@ def train_on_batch(case: Case) -> list[Proposal]:
     found = [edits.change_method(source, call, "train_on_batch", _ONLY_FOR_FIT)]
     if may_keep_metrics(case) and is_plain(model := calls[0].func.value):
         found.append(Edit(source, source.statement(call), before=f"{ast.unparse(model)}.reset_metrics()\n"))
-    return [Proposal(description, tuple(found), list(_doubts(case, call, options)), (WatchedResults(WEIGHTS),))]
+    return [Proposal(description, tuple(found), list(_doubts(case)), (WatchedResults(WEIGHTS),), _RISK)]
 
 
-def _doubts(case: Case, call: ast.Call, options: dict[str | None, ast.expr]) -> Iterator[str]:
-    inputs = call.args[0] if call.args else options["x"]
-    limit = options.get("batch_size", ast.Constant(KERAS_BATCH_SIZE))
-    if not rows.fit_within(case.source, inputs, limit):
-        yield (
-            f"{case.source.quote(inputs)} may have more than {ast.unparse(limit)} rows in a longer run, which fit "
-            "would split into several steps"
-        )
+def _doubts(case: Case) -> Iterator[str]:
     for where, read in case.project.reads("history"):
         if isinstance(read, ast.Attribute) and last_name(read.value) not in ("history", "self"):
             yield f"{where.quote(read)} may read the history that only fit keeps"

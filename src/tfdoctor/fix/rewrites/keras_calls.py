@@ -11,13 +11,13 @@ from .. import edits
 from ..case import Case
 from ..edits import Edit
 from ..proposal import Proposal
-from ..reading.project import Code
 from ..reading.source import SourceFile, is_plain, last_name
 from ..refusal import Refusal
 from ..safety import agreement, libraries, reuse
 from ..safety.state import State
 from ..safety.traced import ReusedCode
 from . import hoisting
+from .eager_obstacles import is_in_tape
 
 KERAS_3_SINCE = (2, 16)
 METRICS_RESET_SINCE = (2, 22)  # the Keras 3 that comes with earlier ones may not reset them in `train_on_batch`
@@ -29,7 +29,9 @@ _ELEMENTWISE = frozenset(
     | {"swish", "tanh", "where", "super"}
 )
 _GIVE_COMPILED_MODELS = ("load_model", "deepcopy", "compile_from_config", "from_preset")
-_TRAINING = ("fit", "train_on_batch", "apply_gradients")
+_TRAINING = ("fit", "train_on_batch", "apply_gradients", "apply", "minimize")
+_PREDICT_RISK = "predict splits a large input into batches, and takes a dataset. predict_on_batch does neither"
+_COMPILE_RISK = "each compile resets the optimizer and the metrics, which matters if any code trains the model between"
 
 
 def predict_on_batch(case: Case) -> list[Proposal]:
@@ -45,21 +47,11 @@ def predict_on_batch(case: Case) -> list[Proposal]:
     if not any(each.single_batches or each.small for each in seen):
         raise Refusal("predict was not always given arrays that are small enough for one batch")
     doubts = _check_rows_are_independent(case)
-    doubts += _about_other_callers(case, calls[0])
     require_not_overridden(case, "predict", "predict_on_batch")
     is_quiet = all("verbose=0" in ast.unparse(call) or "verbose=False" in ast.unparse(call) for call in calls)
     found = tuple(edits.change_method(source, call, "predict_on_batch", _ONLY_FOR_PREDICT) for call in calls)
-    return [Proposal("call predict_on_batch" + ("" if is_quiet else ", which shows no progress bar"), found, doubts)]
-
-
-def _about_other_callers(case: Case, call: ast.Call) -> list[str]:
-    """`predict` also takes a dataset or a generator, which a caller that this run never reached may pass."""
-    source, function = case.source, case.source.scope(call)
-    names = [data for data in (*call.args, *(word.value for word in call.keywords)) if isinstance(data, ast.Name)]
-    is_passed_on = any(isinstance(binding, ast.arg) for name in names for binding in source.bindings(name))
-    if is_passed_on and isinstance(function, ast.FunctionDef) and case.project.mentions(Code(source, function))[1:]:
-        return [f"{function.name} has several callers, and predict_on_batch fails if one of them passes a dataset"]
-    return []
+    description = "call predict_on_batch" + ("" if is_quiet else ", which shows no progress bar")
+    return [Proposal(description, found, doubts, risk=_PREDICT_RISK)]
 
 
 def may_keep_metrics(case: Case) -> bool:
@@ -92,7 +84,8 @@ def _check_rows_are_independent(case: Case) -> list[str]:
                 if not _keeps_rows_apart(case, source, node):
                     doubts.append(f"{source.quote(node)} may work across rows, which `predict` splits into batches")
     for where, call in _calls(case):
-        if any(ast.unparse(keyword) == "training=True" for keyword in call.keywords) and _is_outside_tape(where, call):
+        # Outside a tape, such a call may be part of a model's definition, and not a step of training.
+        if any(ast.unparse(keyword) == "training=True" for keyword in call.keywords) and not is_in_tape(where, call):
             doubts.append(f"{where.quote(call)} may make the model use the statistics of its batch")
     return doubts
 
@@ -101,11 +94,6 @@ def _has_axis(node: ast.AST) -> bool:
     if not isinstance(node, ast.Call):
         return False
     return last_name(node.func).endswith("softmax") or any(keyword.arg == "axis" for keyword in node.keywords)
-
-
-def _is_outside_tape(source: SourceFile, call: ast.Call) -> bool:
-    """Such a call may be part of a model's definition, and not a step of training."""
-    return not any(isinstance(outer, ast.With) for outer in source.ancestors(call))
 
 
 def _keeps_rows_apart(case: Case, source: SourceFile, node: ast.AST) -> bool:
@@ -156,7 +144,7 @@ def compile_once(case: Case) -> list[Proposal]:
         choices = [_moved(case, statement)]
     except Refusal:
         choices = [(guard,) for guard in _guards(case, statement, calls[0])]
-    return [Proposal("compile the model once", found, doubts) for found in choices]
+    return [Proposal("compile the model once", found, doubts, risk=_COMPILE_RISK) for found in choices]
 
 
 def _moved(case: Case, statement: ast.stmt) -> tuple[Edit, ...]:

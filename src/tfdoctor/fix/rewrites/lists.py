@@ -17,6 +17,7 @@ from ..safety.flow import Use, ValueFlow
 from .callers import convert_arguments, retracing_calls, tensorflow_in
 from .shapes import set_option
 
+_RISK = "the caller now joins the list at every call, which fails if it is empty or its items do not fit together"
 _JOINS = (
     "tensorflow.stack",
     "tensorflow.concat",
@@ -44,9 +45,8 @@ def join_in_caller(case: Case) -> list[Proposal]:
     found = convert_arguments(case, lambda source, path: _template(source, joins[path]), list(joins))
     found += in_body
     found += [] if case.function.reduce_retracing else [set_option(case, "reduce_retracing", "True")]
-    return [
-        Proposal(f"make the list one tensor before the call, as {case.code.name} does anyway", tuple(found), doubts)
-    ]
+    description = f"make the list one tensor before the call, as {case.code.name} does anyway"
+    return [Proposal(description, tuple(found), doubts, risk=_RISK)]
 
 
 def _join_to_move(case: Case, path: str, uses: list[Use]) -> Use | None:

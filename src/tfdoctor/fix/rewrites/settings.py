@@ -34,6 +34,7 @@ _PURE_CALLS = (
     "get",
     "isinstance",
 )
+_CACHE_RISK = "lru_cache raises an error if an argument is a list or a dict in another run"
 _INTERNING = '"""tf.function tells objects apart by identity, so equal ones must be the same one."""'
 
 
@@ -57,7 +58,9 @@ def make_once(case: Case) -> list[Proposal]:
         if not all(_is_frozen_dataclass(case, kind) for kind in kinds):
             raise
         found = _intern(case)
-    return [Proposal(f"reuse the {' and the '.join(kinds)} while its contents are the same", tuple(found), doubts)]
+    description = f"reuse the {' and the '.join(kinds)} while its contents are the same"
+    is_cached = any("lru_cache" in edit.before for edit in found)
+    return [Proposal(description, tuple(found), doubts, risk=_CACHE_RISK if is_cached else "")]
 
 
 def _is_frozen_dataclass(case: Case, kind: str) -> bool:

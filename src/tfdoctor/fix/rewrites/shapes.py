@@ -15,6 +15,7 @@ from ..safety import agreement, reuse, shapes
 from . import loaded, wrappers
 from .callers import import_tensorflow, tensorflow_in
 
+_RISK = "a trace with open sizes skips checks of static shapes, such as set_shape, and may broadcast a wrong input"
 _SIGNATURE = "give an input_signature, which leaves open only the sizes that varied and rejects other inputs"
 
 
@@ -34,9 +35,9 @@ def open_sizes(case: Case) -> list[Proposal]:
     relaxing = [] if case.function.reduce_retracing else [set_option(case, "reduce_retracing", "True")]
     proposals = []
     if relaxing or sizes:
-        proposals.append(Proposal(f"let one trace serve all sizes{also}", (*relaxing, *in_graph), doubts))
+        proposals.append(Proposal(f"let one trace serve all sizes{also}", (*relaxing, *in_graph), doubts, risk=_RISK))
     try:
-        return [*proposals, Proposal(_SIGNATURE + also, (_signature(case), *in_graph), doubts)]
+        return [*proposals, Proposal(_SIGNATURE + also, (_signature(case), *in_graph), doubts, risk=_RISK)]
     except Refusal:
         if not proposals:
             raise

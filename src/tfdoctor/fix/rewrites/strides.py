@@ -13,11 +13,15 @@ from .. import edits
 from ..case import Case
 from ..proposal import Proposal, WatchedResults
 from ..reading.source import SourceFile, last_name
-from ..reading.stages import receiver_of
 from ..refusal import Refusal
-from ..safety import libraries, unreached
+from ..safety import libraries
 from ..safety.state import State
 
+_RISK = (
+    "the setting holds for every fit, evaluate and predict of this model, and Keras 2 rejects it for a dataset of "
+    "unknown length, such as one with a filter"
+)
+_KERAS_LOOPS = ("fit", "evaluate", "predict")
 _STEP_COUNTS = ("steps_per_epoch", "validation_steps", "steps")
 _PLAIN_POSITIONS = 4  # of `fit`'s arguments: the data, the batch size and the epochs
 _EPOCH_CALLBACKS = frozenset(
@@ -42,9 +46,8 @@ def run_many_steps(case: Case) -> list[Proposal]:
     calls = [call for call in source.calls_at(tiny.fit.compiled.line) if last_name(call.func) == "compile"]
     edit = tuple(edits.set_keyword(source, call, "steps_per_execution", str(stride)) for call in calls)
     doubts = [doubt for where, call in case.project.nodes(ast.Call) for doubt in _about_call(case, where, call, stride)]
-    doubts += unreached.about_keras_calls(case, [receiver_of(call) for call in calls])
     watch = WatchedResults(KERAS_RUNS, stride=stride)
-    return [Proposal(f"run {stride} steps in each compiled call", edit, doubts, (watch,))]
+    return [Proposal(f"run {stride} steps in each compiled call", edit, doubts, (watch,), _RISK)]
 
 
 def _about_call(case: Case, source: SourceFile, call: ast.Call, stride: int) -> Iterator[str]:
@@ -52,7 +55,7 @@ def _about_call(case: Case, source: SourceFile, call: ast.Call, stride: int) -> 
     name = last_name(call.func) if isinstance(call.func, ast.Attribute) else ""
     if name.endswith("_on_batch"):
         yield f"{source.quote(call)} uses the same compiled step, for one batch"
-    if name not in unreached.KERAS_LOOPS:
+    if name not in _KERAS_LOOPS:
         return
     if len(call.args) > _PLAIN_POSITIONS or any(word.arg is None for word in call.keywords):
         yield f"{source.quote(call)} does not show whether it counts steps or has callbacks"

@@ -111,7 +111,8 @@ def _without_pfor(case: Case, call: ast.Call) -> Proposal:
         edits.set_keyword(source, tape, "persistent", "True"),
         edits.set_keyword(source, call, "experimental_use_pfor", "False"),
     )
-    return Proposal("compute the jacobian row by row, without tracing; this suits only a small one", found, races=True)
+    description = "compute the jacobian row by row, without tracing; this suits only a small one"
+    return Proposal(description, found, risk="row by row, the jacobian of an empty batch raises an error", races=True)
 
 
 def _tape(source: SourceFile, call: ast.Call) -> ast.Call:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import sys
 from collections import Counter, defaultdict
@@ -13,9 +12,7 @@ from typing import Any
 
 from ....recording.common import Location, Record
 from ....recording.evidence import (
-    KERAS_BATCH_SIZE,
     Body,
-    FinishedKerasCall,
     GlobalSeed,
     GraphSummary,
     KerasInputs,
@@ -37,6 +34,7 @@ from . import graph_summaries
 from .inputs import InputTally, parts_of, saved_parts
 from .reach import ReachFinder
 
+KERAS_BATCH_SIZE = 32  # what `predict` and `fit` split their input into by default
 COMPARED_TRACES = 16  # of one function; the first few show how its values enter the graph
 SUMMARISED_TRACES = 200  # of one function; each takes about a kilobyte of the recording
 SMALL_CONSTANT = 8  # elements: a scalar, a shape or a slice bound
@@ -102,7 +100,6 @@ class EvidenceProbe(Probe):
             lambda: _FunctionEvidence(ReachFinder(context.stacks.is_user_file))
         )
         self._keras_inputs: dict[Location, KerasInputs] = {}
-        self._finished_calls: dict[FinishedKerasCall, None] = {}
         self._seed: GlobalSeed | None = None
         self._variable_reads: dict[Location, None] = {}
         self._files: tuple[str, ...] = ()
@@ -116,16 +113,10 @@ class EvidenceProbe(Probe):
         results.on_size_read(self.patches, self.guarded(self._on_size_read))
         keras.before_method(self, "predict", self._on_predict)
         keras.before_method(self, "fit", self._on_fit)
-        for method in ("evaluate", "predict"):
-            keras.after_method(self, method, functools.partial(self._on_finished_call, method))
         results.on_global_seed(self.patches, self.guarded(self._on_seed))
         results.on_new_variable(self.patches, self.guarded(self._on_variable))
         if not self.context.settings.proving:
             results.on_variable_read(self.patches, self.guarded(self._on_variable_read))
-
-    def _on_finished_call(self, method: str, /, *_args: Any, **_kwargs: Any) -> None:
-        if location := self.context.stacks.nearest(sys._getframe()):
-            self._finished_calls[FinishedKerasCall(location, method)] = None
 
     def _on_seed(self, seed: Any) -> None:
         if seed is not None and self._seed is None and not _is_seeded_by_tfdoctor(sys._getframe()):
@@ -235,7 +226,6 @@ class EvidenceProbe(Probe):
                 made=next((instance.made for instance in reversed(list(tally.instances))), None),
             )
         yield from list(self._keras_inputs.values())
-        yield from list(self._finished_calls)
         if self._seed:
             yield self._seed
         if self._variable_reads:

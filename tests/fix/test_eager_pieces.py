@@ -60,9 +60,9 @@ for step in range(1000):  # slow
 """
 
 
-def proposals(folder, source):
+def proposals(folder, source, tensorflow="2.22.0"):
     path = slow_programs.write(folder, OBJECTS + source)
-    return slow_programs.plan(path, slow_programs.sampled_records(path))[2]
+    return slow_programs.plan(path, slow_programs.sampled_records(path), tensorflow)[2]
 
 
 def names(proposal):
@@ -71,9 +71,9 @@ def names(proposal):
 
 def test_models_and_the_update_are_compiled_around_numpy_in_the_tape(tmp_path):
     (proposal,) = proposals(tmp_path, AGENT)
-    assert names(proposal) == {"call", "_learn_head", "_learn_apply_gradients", "_act_policy"}
+    assert names(proposal) == {"_learn_network", "_learn_head", "_learn_apply_gradients", "_act_policy"}
     patched = patches.patched(proposal)
-    assert "    @tf.function\n    def call(self, x):" in patched
+    assert "hidden = self._learn_network(states)" in patched
     assert "row[0] = row.max()\n            loss = self._learn_head(hidden, targets)" in patched
     assert "        self._learn_apply_gradients(gradients)\n" in patched
     assert "return np.argmax(self._act_policy(state))" in patched
@@ -83,9 +83,27 @@ def test_models_and_the_update_are_compiled_around_numpy_in_the_tape(tmp_path):
 def test_a_piece_that_failed_is_left_out_or_cut_down(tmp_path):
     (proposal,) = proposals(tmp_path, AGENT)
     fallback = proposal.fallback(["_act_policy", "_learn_head"])
-    assert names(fallback) == {"call", "_learn_head", "_learn_apply_gradients"}
+    assert names(fallback) == {"_learn_network", "_learn_head", "_learn_apply_gradients"}
     assert "values = self._learn_head(hidden)" in patches.patched(fallback)
-    assert names(fallback.fallback(["_learn_head"])) == {"call", "_learn_apply_gradients"}
+    assert names(fallback.fallback(["_learn_head"])) == {"_learn_network", "_learn_apply_gradients"}
+
+
+@pytest.mark.parametrize(("tensorflow", "is_decorated"), [("2.15.1", True), ("2.22.0", False)])
+def test_only_keras_2_gets_a_decorated_call(tmp_path, tensorflow, is_decorated):
+    (proposal,) = proposals(tmp_path, AGENT, tensorflow)
+    assert ("call" in names(proposal.fallback(["_learn_network"]))) == is_decorated
+
+
+def test_a_step_that_failed_is_tried_up_to_its_update(tmp_path):
+    source = """
+for x in batches:  # slow
+    with tf.GradientTape() as tape:
+        loss = model(x)  # 4 s
+    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))  # 4 s
+    meter.update_state(loss)  # 0.1 s
+"""
+    (whole,) = proposals(tmp_path, source)
+    assert "    loss = compiled_model(x)\n    meter.update_state(loss)" in patches.patched(whole.fallback([]))
 
 
 def test_a_step_that_failed_gives_way_to_what_ran_no_python(tmp_path):
@@ -113,3 +131,23 @@ for x in batches:  # slow
     print(y)
 """
     assert "y = compiled_step(x)" in patches.patched(proposals(tmp_path, source)[0])
+
+
+def test_a_helper_that_stores_a_tensor_for_other_code_is_no_piece(tmp_path):
+    source = """
+class Graph:
+    def forward(self, x):
+        self.scores = model(x)  # 2 s via Graph.accuracy, Graph.forward
+
+    def accuracy(self, x):
+        self.forward(x)
+        return np.mean(self.scores)
+
+graph = Graph()
+for x in batches:  # slow
+    with tf.GradientTape() as tape:
+        loss = model(x)  # 4 s
+    optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))  # 4 s
+    print(graph.accuracy(x))
+"""
+    assert names(proposals(tmp_path, source)[0]) == {"train_step", "_forward_model"}

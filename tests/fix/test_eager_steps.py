@@ -172,3 +172,37 @@ def test_episodes_of_any_length_share_one_trace(tmp_path, listener):
     finished = patches.patched(patches.reviewed(planner, finding, proposal))
     learn = support.observe(tmp_path / "new.py", finished, probes=[]).namespace["learn"]
     assert learn.experimental_get_tracing_count() == 2
+
+
+LAZY_WEIGHTS = """
+class Network:
+    def __init__(self):
+        self.weights = []
+
+    def add(self, variable):
+        self.weights.append(variable)
+
+    def loss(self, x):
+        self.trained = self.weights + [v]
+        return tf.reduce_sum(tf.square(self.weights[0] * x + v))
+
+    def train(self):
+        for x in tf.ones([3, 2]):  # slow
+            with tf.GradientTape() as tape:
+                loss = self.loss(x)
+            for variable, gradient in zip(self.trained, tape.gradient(loss, self.trained)):
+                variable.assign_sub(0.1 * gradient)
+            result.append(float(loss))
+
+network = Network()
+for variable in [w]:
+    network.add(variable)
+    network.train()
+"""
+
+
+def test_a_list_of_variables_that_is_filled_or_stored_is_only_a_doubt(tmp_path, listener):
+    planner, finding, proposal, expected = adapted(tmp_path, START + LAZY_WEIGHTS, listener)
+    reviewed = patches.reviewed(planner, finding, proposal)
+    assert "`self.weights.append(variable)`" in "; ".join(reviewed.doubts)
+    np.testing.assert_allclose(run(tmp_path / "new.py", patches.patched(reviewed)), expected, rtol=1e-5)

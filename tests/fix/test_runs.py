@@ -104,7 +104,7 @@ def fix(project, monkeypatch):
 def test_a_loop_is_lifted_and_amended(fix):
     patch, runs = fix(DECAYING, most_calls=20)
     assert patch.outcome == "unsafe" and "odd batch" in patch.reason, patch.reason
-    assert patch.reason.startswith("20 results, 1 variable") and patch.gain.traces == (0, 1)
+    assert "20 results, 1 variable" in patch.reason and patch.gain.traces == (0, 1)
     assert "pass rate as a tensor of float32" in patch.description
     assert len(runs) == 4 and all(patch.gain.loop_seconds)
 
@@ -166,3 +166,25 @@ def test_the_first_run_ends_once_its_loop_has_been_steady(observe, monkeypatch, 
     with pytest.raises(Stopped):
         observe(program, probes=[enough.EnoughProbe], clock=lambda: now[0])
     assert next(taken) - 1 == pytest.approx(steps, abs=1)
+
+
+NUMPY_IN_A_LAYER = """\
+class Network(tf.Module):
+    def __call__(self, x):
+        return tf.reshape(x * w, x.numpy().shape)
+
+w, network, optimizer = tf.Variable([1.0, 2.0]), Network(), keras.optimizers.Adam()
+for x in tf.random.normal([30, 2]):  # slow
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.square(network(x)))  # 0.1 s
+    gradients = tape.gradient(loss, [w])  # 1 s
+    optimizer.apply_gradients(zip(gradients, [w]))  # 7 s
+"""
+
+
+@pytest.mark.tensorflow
+def test_a_step_that_fails_in_its_trial_is_compiled_in_pieces(fix):
+    patch, runs = fix(NUMPY_IN_A_LAYER, slow_programs.sampled_records)
+    assert patch.description == "compile it in pieces: compiled_apply_gradients"
+    assert patch.outcome == "unsafe" and patch.reason.startswith("in this run, 30 results"), patch.reason
+    assert "train_step" in runs[2] and "record its results" in runs[3]

@@ -159,7 +159,7 @@ class FixRunner:
             if has_failed and proposals[-1].fallback:
                 with contextlib.suppress(Refusal):
                     fallbacks.append((finding, [proposals[-1].fallback(culprits)]))
-        return fallbacks
+        return [] if self._baseline.obstacle() else fallbacks
 
     def _record_original(self, observed: ProgramRun, offered: Sequence[Proposal]) -> None:
         accepted = [attempt.proposal for attempt in self._accepted]

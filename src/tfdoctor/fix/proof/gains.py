@@ -37,7 +37,9 @@ def measure(baseline: Baseline, claim: Claim, label: str, compared: _Pair, timed
 def loop_seconds(before: ProgramRun, after: ProgramRun) -> tuple[float, float]:
     """Up to the step at which the second was stopped. Where no loop was seen, the times of the whole runs."""
     counter = after.settings.counted
-    old = before.steps(counter).loop_seconds if after.was_stopped and counter else before.loop_seconds
+    old = before.loop_seconds
+    if after.was_stopped and before.steps(counter).count:
+        old = before.steps(counter).loop_seconds
     return (old, after.loop_seconds) if old and after.loop_seconds else (before.working_seconds, after.working_seconds)
 
 

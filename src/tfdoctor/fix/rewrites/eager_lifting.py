@@ -95,7 +95,8 @@ class Lifting:
                 mentions.setdefault(ast.unparse(node), []).append(node)
         for path, nodes in mentions.items():
             stores = [node for node in nodes if isinstance(node.ctx, ast.Store)]
-            if not stores and not any(map(self._obstacles.changes_between_calls, nodes)):
+            is_set_by_helper = any(path in part.writes for part in self._step.graph)
+            if not stores and (is_set_by_helper or not any(map(self._obstacles.changes_between_calls, nodes))):
                 continue
             name = self._local_name(nodes[0].attr)
             self._renamed |= dict.fromkeys(nodes, name)

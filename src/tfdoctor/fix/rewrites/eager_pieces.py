@@ -19,25 +19,30 @@ from ...diagnose.time import eager_hot
 from ...diagnose.time.eager_hot import HotCode
 from ...diagnose.time.regions import FEWEST_OPERATIONS
 from ...diagnose.time.shares import Share, shares_of, total
-from ...recording import time
 from ...recording.common import Location
 from ..case import Case
 from ..proposal import Proposal
 from ..reading.project import Code, Project
 from ..reading.source import SourceFile, last_name
 from ..refusal import Refusal
-from ..safety import libraries
+from ..safety import libraries, reuse
+from ..safety.state import class_of_self
+from ..safety.timing import SetUpTiming
 from . import eager_statements
 from .eager_decorating import can_be_decorated, decorate, needs_preparing
 from .eager_lifting import Lifting, trains
-from .eager_obstacles import Obstacles
+from .eager_obstacles import Obstacles, tapes_of
+from .eager_samples import innermost_loops, shares_within
 from .eager_statements import Scope
+from .keras_calls import KERAS_3_SINCE
 
 # Of the eager time that is searched. What is left after a tenfold gain elsewhere makes this a third of the loop.
 LEAST_SHARE = 0.04
+# Of that least time, so much must be the piece's beyond doubt. A model's call has some in Keras's own `__call__`.
+NAMED_PART = 0.1
 CENTRAL_SHARE = 0.25  # of a finding's time; the gain from compiling less cannot be told from noise
 MOST_PIECES = 8  # a larger patch is too much to read
-_CALL_METHODS = ("call", "__call__")
+_UPDATES = ("apply_gradients", "apply", "minimize")
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,7 @@ class HotSpots:
         self._leftovers: list[Share] = []
         if hot == max(findings, key=lambda code: total(code.shares)):
             places = {share.place for share in self._claimed}
-            loops = _innermost_loops(case, hot.shares)
+            loops = innermost_loops(case, hot.shares)
             for share in shares_of(case.recording):
                 is_in_loop = not loops.isdisjoint(share.place.scopes)
                 if share.activity == "eager" and is_in_loop and share.place not in places:
@@ -84,22 +89,12 @@ class HotSpots:
         return trains(step.statements) or total(taken) >= CENTRAL_SHARE * total(self._shares)
 
     def pieces(self, step: Piece | None, failed: Sequence[Piece]) -> list[Piece]:
-        """The step comes first. Within a piece that has failed, only single statements are tried."""
+        """The step comes first. Within a piece that has failed, it tries a tape up to its update, or one statement."""
         search = _Search(self.case, LEAST_SHARE * total([*self._shares, *self._leftovers]), step, failed)
         search.cover(self._shares, below=self.case.location)
         search.barred = self._claimed
         search.cover(self._leftovers, below=None)
         return search.pieces[:MOST_PIECES]
-
-
-def _innermost_loops(case: Case, shares: Sequence[Share]) -> set[Location]:
-    """Those that are the finding's scope or call it."""
-    loops = {scope.location for scope in case.recording.of(time.Scope) if not scope.name}
-    found: set[Location] = set()
-    for share in shares:
-        outer = share.place.scopes[: share.place.scopes.index(case.location) + 1]
-        found.update([location for location in outer if location in loops][-1:])
-    return found
 
 
 class _Search:
@@ -144,10 +139,10 @@ class _Search:
         """Returns the scope's pieces, with the step if that is one of them."""
         case = self._case.at(location)
         scope = node_of(case.source, location)
-        if scope is None:
-            return []
-        obstacles = Obstacles(case, scope)
         found = [self._step] if self._step and location == self._case.location else []
+        if scope is None or not _can_hold_pieces(case, scope, shares):
+            return found
+        obstacles = Obstacles(case, scope)
         if not found and self._is_whole_piece(case, obstacles, scope, shares):
             assert isinstance(scope, ast.FunctionDef)
             self.pieces.append(Piece(decorate(case, scope), scope.body, scope.body))
@@ -157,11 +152,11 @@ class _Search:
         lines = {line.line for line in sampled if line and line.file == location.file}
         for statements, parts in eager_statements.candidates_in(case, obstacles, lines, scope):
             is_taken = any(_overlap(case.source, statements, piece.statements) for piece in found)
-            if is_taken or _has_loop(statements) or self._has_failed(case.source, statements):
+            if is_taken or self._has_failed(case.source, statements):
                 continue
             with contextlib.suppress(Refusal):
                 step = eager_statements.arrange(case, obstacles, statements, parts)
-                if self._is_worth_a_call(case, obstacles, step.roots, shares):
+                if not _has_loop(step.roots) and self._is_worth_a_call(case, obstacles, step.roots, shares):
                     name = self._name_for(case, obstacles, step.roots)
                     found.append(Piece(Lifting(case, obstacles, step, name).proposal(), statements, step.roots))
                     self.pieces.append(found[-1])
@@ -169,8 +164,11 @@ class _Search:
 
     def _has_failed(self, source: SourceFile, statements: Sequence[ast.stmt]) -> bool:
         is_single = len(statements) == 1 and not hasattr(statements[0], "body")
+        last_call = getattr(statements[-1], "value", None)
+        is_update = isinstance(last_call, ast.Call) and last_name(last_call.func) in _UPDATES
+        is_small = is_single or (is_update and bool(tapes_of(source, statements[0])))
         for piece in self._failed:
-            if piece.statements == statements or (not is_single and _overlap(source, statements, piece.statements)):
+            if piece.statements == statements or (not is_small and _overlap(source, statements, piece.statements)):
                 return True
         return False
 
@@ -189,13 +187,14 @@ class _Search:
     ) -> bool:
         """Whether the code took enough time, is large enough, and ran no function that must stay in Python."""
         location = case.location
-        # A call of a model is not lifted for the time in its `call` method, which can be decorated just as well.
-        if total(shares_within(case.project, location, roots, shares, with_objects=False)) < self._least_seconds:
+        taken = shares_within(case.project, location, roots, shares)
+        named = shares_within(case.project, location, roots, shares, with_objects=False)
+        if total(taken) < self._least_seconds or total(named) < NAMED_PART * self._least_seconds:
             return False
         if shares_within(case.project, location, roots, self.barred):
             return False
-        taken = shares_within(case.project, location, roots, shares)
-        if any(obstacles.in_function(code) for code in self._functions_below(location, taken)):
+        functions = self._functions_below(location, taken)
+        if any(map(obstacles.in_function, functions)) or _leaves_tensor_behind(case.project, functions):
             return False
         if _calls_in(case, obstacles, roots):
             return True
@@ -224,38 +223,35 @@ class _Search:
         return name
 
 
-def shares_within(
-    project: Project, scope: Location, roots: Sequence[ast.AST], shares: Iterable[Share], with_objects: bool = True
-) -> list[Share]:
-    """The shares that fall in this code of that scope.
-
-    A sample has only its innermost line. So the time in a function goes to each call that names it, and
-    `with_objects`, the time in a `call` method goes to each call of an object.
-    """
-    source = project.source(scope.file)
-    lines: set[int] = set()
-    callees: list[Code] = []
-    calls_object = False
-    for node in (inner for root in roots for inner in ast.walk(root)):
-        if isinstance(node, ast.stmt | ast.expr):
-            lines.add(node.lineno)
-        if isinstance(node, ast.Call) and not project.is_library(source, node.func):
-            named = project.callees(source, node)
-            callees += named
-            calls_object |= with_objects and not named and last_name(node.func) not in libraries.GRAPH_METHODS
-
-    found = []
+def _can_hold_pieces(case: Case, scope: Scope, shares: Sequence[Share]) -> bool:
+    source = case.source
+    outer = source.scope(scope)
+    is_nested = isinstance(scope, ast.FunctionDef) and isinstance(outer, ast.FunctionDef)
+    if is_nested and (source.loops(scope) or not SetUpTiming(case.project, (), ()).runs_once(source, outer)):
+        return False  # it is defined again and again, and would be traced each time
+    if case.tensorflow_version < KERAS_3_SINCE:
+        return True
+    # Keras 3 builds a layer by calling it with stand-ins for its weights. A trace made then gives no gradient.
     for share in shares:
-        if scope not in share.place.scopes:
-            continue
-        inner = [*share.place.scopes, share.place.location][share.place.scopes.index(scope) + 1]
-        if inner is None:
-            continue
-        code = project.code_at(inner.file, inner.line) if inner in share.place.scopes else None
-        is_called = code is not None and (code in callees or (calls_object and code.name in _CALL_METHODS))
-        if is_called or (inner.file == scope.file and inner.line in lines):
-            found.append(share)
-    return found
+        for location in share.place.scopes[: share.place.scopes.index(case.location) + 1]:
+            code = case.project.code_at(location.file, location.line)
+            if code and code.name == "call":
+                return False
+    return True
+
+
+def _leaves_tensor_behind(project: Project, functions: Sequence[Code]) -> bool:
+    """Whether one stores a result in an attribute that other code reads, which would then get a graph's tensor."""
+    for source, function in functions:
+        for store in ast.walk(function):
+            if not reuse.keeps_result(source, store):
+                continue
+            owner = class_of_self(source, store)
+            for where, read in project.reads(last_name(store)):
+                is_alike = isinstance(read, ast.Attribute) and class_of_self(where, read) is owner
+                if is_alike and not any(where.contains(code.node, read) for code in functions):
+                    return True
+    return False
 
 
 def _calls_in(case: Case, obstacles: Obstacles, roots: Sequence[ast.AST]) -> list[ast.Call]:
@@ -264,9 +260,9 @@ def _calls_in(case: Case, obstacles: Obstacles, roots: Sequence[ast.AST]) -> lis
     return [call for call in calls if obstacles.computes(call) and not case.project.is_library(case.source, call.func)]
 
 
-def _has_loop(statements: Sequence[ast.stmt]) -> bool:
+def _has_loop(roots: Sequence[ast.AST]) -> bool:
     """A trace would unroll it. It is a scope of its own, in which pieces are looked for."""
-    return any(isinstance(node, ast.For | ast.While) for statement in statements for node in ast.walk(statement))
+    return any(isinstance(node, ast.For | ast.While) for root in roots for node in ast.walk(root))
 
 
 def _overlap(source: SourceFile, first: Sequence[ast.stmt], second: Sequence[ast.stmt]) -> bool:

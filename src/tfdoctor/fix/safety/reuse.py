@@ -36,9 +36,10 @@ def check(case: Case, traced: ReusedCode) -> list[str]:
     running = [code for code in functions if code.name not in CONSTRUCTORS]
     stores = _kept_results(state, running) if case.compiled else []
     found = []
+    changing: list[Doubt] = []
     for code in running:
         try:
-            _require_no_known_change(case, state, code, traced.passed, stores)
+            changing += _about_known_changes(case, state, code, traced, stores)
         except Refusal as refusal:
             if code in called or not case.compiled:
                 raise
@@ -46,16 +47,19 @@ def check(case: Case, traced: ReusedCode) -> list[str]:
             found.append(f"if the step can call {code.source.quote(code.node)}, then {refusal}")
     only_once = "would run only as the step is traced, and then hold a tensor without a value"
     found[:0] = merged(Doubt(source.quote(source.statement(store)), only_once) for source, store in stores)
+    found[:0] = merged(changing)
     return found + doubts.about_traced_code(case.project, state, traced) + draws.about_seeds(case, state, traced)
 
 
 def keeps_result(source: SourceFile, node: ast.AST) -> bool:
-    """Whether it is the `self.x` of `self.x = f(...)`, as models keep an activation that often nobody reads."""
+    """Whether it is the `self.x` of `self.x = f(...)`, as models keep an input or an activation for later lines."""
     if not isinstance(node, ast.Attribute) or not isinstance(node.ctx, ast.Store) or last_name(node.value) != "self":
         return False
     statement = source.statement(node)
-    if not isinstance(statement, ast.Assign) or not isinstance(statement.value, ast.Call | ast.Name):
+    if not isinstance(statement, ast.Assign) or isinstance(statement.value, ast.Constant):
         return False
+    if any(last_name(read) == node.attr for read in ast.walk(statement.value) if isinstance(read, ast.Attribute)):
+        return False  # it counts or accumulates
     return not any(isinstance(outer, ast.If) for outer in source.ancestors(node))
 
 
@@ -88,11 +92,20 @@ def _about_unexpected_code(case: Case) -> Iterator[Doubt]:
             yield Doubt(code.source.quote(code.node), "ran in a trace, by a way that tfdoctor cannot follow")
 
 
-def _require_no_known_change(
-    case: Case, state: State, code: Code, passed: Collection[str], stores: Sequence[Place]
-) -> None:
-    """`stores` have been made doubts, and so have the reads of what they store."""
+def _about_known_changes(
+    case: Case, state: State, code: Code, traced: ReusedCode, stores: Sequence[Place]
+) -> list[Doubt]:
+    """Refuses for an effect, and for data that would be frozen.
+
+    In eager code that a patch compiles, a model or a list of variables that is assigned or filled elsewhere is only a
+    doubt. That is mostly done while building, or gives the same object again, and the trial shows whether it is.
+    `stores` have been made doubts, and so have the reads of what they store.
+    """
     source = code.source
+    found = []
+    objects = {value.name for value in traced.reach.values if value.kind in ("stock", "flat", "nested")}
+    objects -= {value.name for value in traced.reach.values if value.kind in ("array", "foreign")}
+    objects -= set(traced.reach.numbers)
     stored = {last_name(store) for _, store in stores}
     for node in ast.walk(code.node):
         if (
@@ -105,8 +118,12 @@ def _require_no_known_change(
             where = source.quote(node if isinstance(node, ast.Call) else source.statement(node))
             raise Refusal(f"{where} is Python with an effect of its own, and would run only when the code is traced")
         read = _attribute_by_name(case, source, node) or node
-        if _reads_state(case, code, read, passed) and (change := state.change_of(source, read)):
-            raise Refusal(f"{source.quote(node)} would be frozen in the graph, and {change} can change it")
+        if _reads_state(case, code, read, traced.passed) and (change := state.change_of(source, read)):
+            frozen = f"would be frozen in the graph, and {change} can change it"
+            if not case.compiled or last_name(read) not in objects:
+                raise Refusal(f"{source.quote(node)} {frozen}")
+            found.append(Doubt(source.quote(node), frozen))
+    return found
 
 
 def _attribute_by_name(case: Case, source: SourceFile, node: ast.AST) -> ast.Attribute | None:

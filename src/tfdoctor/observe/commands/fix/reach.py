@@ -184,7 +184,7 @@ class _ReachWalk:
     def _visit_container(self, name: str, container: Any) -> None:
         items = []
         for key, item in values.entries(container, MOST_STEPS):
-            items += [key, item]
+            items += [key, item] if values.is_a(container, dict) else [item]
         if values.is_a(container, collections.defaultdict):
             self._note(name, "foreign", container)  # reading it can change it
         elif not values.is_a(container, (tuple, frozenset)):

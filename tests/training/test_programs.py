@@ -6,6 +6,8 @@ from support import rule_example
 from training_programs import programs
 
 from tfdoctor.observe.probe_table import TRAINING
+from tfdoctor.observe.probes.training import step_log
+from tfdoctor.recording.steps import StoredStep
 
 pytestmark = pytest.mark.tensorflow
 RULES = ("train-mode", "train-logits", "train-no-gradient", "train-broadcast")
@@ -28,3 +30,23 @@ def test_program(observe, program):
 def test_the_examples_on_the_page(observe, rule):
     assert [finding.rule for finding in observe(rule_example(rule, "Broken")).loud] == [rule]
     assert observe(rule_example(rule, "Fixed")).report.findings == ()
+
+
+def test_a_step_that_is_traced_for_each_size_is_kept_once(observe):
+    source = """
+        weight = tf.Variable(1.0)
+        @tf.function
+        def step(x):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(weight * x)
+            return tape.gradient(loss, [weight])
+        for size in range(2, 6):
+            step(tf.ones([size]))
+    """
+    assert len(observe(source, probes=TRAINING).recording.of(StoredStep)) == 1
+
+
+def test_a_step_that_is_too_large_to_keep_is_a_gap(observe, monkeypatch):
+    monkeypatch.setattr(step_log, "LARGEST_STEP", 2)
+    observed = observe(rule_example("train-broadcast", "Broken"), probes=TRAINING, allow_gaps=True)
+    assert not observed.loud and "more than 2 tensors" in observed.report.not_observed[0]

@@ -9,6 +9,7 @@ from ...recording.common import Recording
 from ...recording.training import LostGradient, UntrainedVariables
 from ...wording import count
 from ..registry import rule
+from .lost_gradients import lost_gradients
 from .words import function_name, names, other_lines, unless_doubted, with_doubt
 
 IF_MEANT = "If it is meant as a constant, say so with tf.stop_gradient"
@@ -43,7 +44,7 @@ CAUSES = {
 
 @rule("train-no-gradient", definite=True)
 def find(recording: Recording) -> Iterator[Finding]:
-    for lost in recording.of(LostGradient):
+    for lost in [*lost_gradients(recording), *recording.of(LostGradient)]:  # older recordings hold the verdict
         yield _lost(lost)
     for untrained in recording.of(UntrainedVariables):
         yield _untrained(untrained, recording.process.finished)

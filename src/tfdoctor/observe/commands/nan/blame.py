@@ -12,8 +12,8 @@ from dataclasses import replace
 from typing import Any
 
 from ....recording.nan import NanOrigin
+from ....recording.step_values import inputs_first
 from ...internals.nan.trail import ExecutedOperation, Trail
-from ...internals.training.step_values import inputs_first
 from . import numbers
 from .numbers import Badness
 

@@ -12,10 +12,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....recording.common import Location
+from ....recording.step_values import inputs_first
 from ...core.stack import Stacks
 from ..distribute import called_graph
 from ..training import origins
-from ..training.step_values import inputs_first
 from ..xla.nodes import CALLS, CONDITIONS, LOOPS
 from .backward import OWN_GRADIENT, BackwardPass
 from .trail import ExecutedOperation, ForwardOperation, GivenTensor, Trail

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ....recording.step_values import CUSTOM_GRADIENT
 from ...core import values
 from ...core.patching import AnyFunction, Patches
 from .graph_reader import is_eager
-from .step_values import CUSTOM_GRADIENT
 
 Guard = Callable[[AnyFunction], AnyFunction]
 EagerOperation = tuple[str, Sequence[Any], Sequence[Any]]  # type, inputs and outputs

@@ -11,16 +11,17 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ....recording.gradient_flow import TapeSpan
+from ....recording.step_values import CONSTANT, GRADIENT, INPUT, READ_OUT, VARIABLE, Origin, StepValue
 from ...core import values
 from ...core.patching import AnyFunction, Patches
 from ...core.probe import Probe
 from ...core.stack import Stacks
 from . import eager_hooks, origins
+from .gradients import carries_gradient, has_gradient
 from .graph_reader import GraphReader, is_eager
-from .step_values import CONSTANT, GRADIENT, INPUT, VARIABLE, StepValue, carries_gradient
 
 LARGEST_DIGESTED = 65_536  # elements: reading more would take longer than the operation did
-READ_OUT = "ReadOut"
 
 
 class _ThreadState(threading.local):
@@ -59,12 +60,12 @@ class EagerLog:
         value = self._values.get(tensor._id)
         if value is None:
             kind = VARIABLE if tensor.dtype.name == "resource" else INPUT
-            value = self._add(kind, (), tensor, origins.OperationOrigin)
+            value = self._add(kind, (), tensor, Origin)
         return value
 
-    def exits(self) -> list[StepValue]:
-        """The reads and assignments so far, by which a value leaves the tape."""
-        return self._exits
+    def exits(self, span: TapeSpan) -> list[StepValue]:
+        """The reads and assignments on the tape, by which a value leaves it."""
+        return list(filter(span.covers, self._exits))
 
     def add_gradient(self, gradient: Any, targets: Sequence[Any]) -> None:
         self.position += 1
@@ -110,11 +111,10 @@ class EagerLog:
             self.position += 1
             self._exits.append(StepValue(READ_OUT, (value,), position=self.position, origin=self._origin()))
 
-    def _add(
-        self, kind: str, inputs: tuple[StepValue, ...], tensor: Any, origin: Callable[[], origins.OperationOrigin]
-    ) -> StepValue:
+    def _add(self, kind: str, inputs: tuple[StepValue, ...], tensor: Any, origin: Callable[[], Origin]) -> StepValue:
         shape = tuple(tensor._shape_tuple())
         value = StepValue(kind, inputs, shape, carries_gradient(tensor.dtype), self.position, tensor._id, origin)
+        value.has_gradient = has_gradient(kind)
         is_compared = kind == INPUT or len(shape) <= 1
         if is_compared and tensor.dtype.is_floating and math.prod(shape) <= LARGEST_DIGESTED:
             value.digest = zlib.crc32(eager_hooks.contents(tensor).tobytes()) + 1
@@ -136,7 +136,7 @@ class EagerLog:
             return StepValue(INPUT, shape=values.shape_of(given), position=self.position)
         return StepValue(CONSTANT, shape=() if values.is_a(given, (int, float)) else None, position=self.position)
 
-    def _origin(self) -> Callable[[], origins.OperationOrigin]:
+    def _origin(self) -> Callable[[], Origin]:
         origin = origins.of_frame(sys._getframe(), self._stacks)
         return lambda: origin
 

@@ -11,22 +11,24 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...core.stack import Stacks
-from ..distribute import called_graph
-from ..graphs import shape_of
-from ..xla.nodes import CALLS, CONDITIONS, LOOPS
-from . import origins
-from .step_values import (
+from ....recording.gradient_flow import TapeSpan
+from ....recording.step_values import (
     CONSTANT,
     CUSTOM_GRADIENT,
     GRADIENT,
     INPUT,
     STEP_FUNCTIONS,
     VARIABLE,
+    Origin,
     StepValue,
-    carries_gradient,
     inputs_first,
 )
+from ...core.stack import Stacks
+from ..distribute import called_graph
+from ..graphs import shape_of
+from ..xla.nodes import CALLS, CONDITIONS, LOOPS
+from . import origins
+from .gradients import carries_gradient, has_gradient
 
 _OFTEN_OVERRIDDEN = STEP_FUNCTIONS | {"IdentityN", "Cast"}  # asking every operation would double the time
 
@@ -54,19 +56,19 @@ class GraphReader:
         return True
 
     def read(self, tensor: Any) -> StepValue:
-        for each in inputs_first([tensor], self._unread_inputs):
-            if each._id not in self._values:
-                self._values[each._id] = self._convert(each)
+        for earlier in inputs_first([tensor], self._unread_inputs):
+            if earlier._id not in self._values:
+                self._values[earlier._id] = self._convert(earlier)
         return self._values[tensor._id]
 
     def result(self, index: int) -> StepValue:
         return self.read(self._graph.outputs[index])
 
-    def exits(self) -> list[StepValue]:
-        """A value for each assignment, whose inputs are the variable and what it is given."""
+    def exits(self, span: TapeSpan) -> list[StepValue]:
+        """A value for each assignment on the tape, whose inputs are the variable and what it is given."""
         found = []
         for op in self._graph.operations:
-            if op.type == "AssignVariableOp":
+            if span.covers_position(op._id) and op.type == "AssignVariableOp":
                 inputs = tuple(map(self.read, op.inputs))
                 found.append(StepValue(op.type, inputs, position=op._id, origin=self._origin(op)))
         return found
@@ -86,7 +88,7 @@ class GraphReader:
         op = tensor.op
         value = StepValue(
             kind=op.type,
-            inputs=tuple(self._values[each._id] for each in self._input_tensors(tensor)),
+            inputs=tuple(self._values[given._id] for given in self._input_tensors(tensor)),
             shape=shape_of(tensor),
             is_float=carries_gradient(tensor.dtype),
             position=op._id if self._call_position is None else self._call_position,
@@ -107,6 +109,7 @@ class GraphReader:
         elif value.kind in CALLS | LOOPS | CONDITIONS and not value.is_float:
             value.kind = INPUT  # such as a loop's counter
             value.inputs = ()
+        value.has_gradient = has_gradient(value.kind)
         return value
 
     def _describe_placeholder(self, tensor: Any, value: StepValue) -> None:
@@ -124,7 +127,7 @@ class GraphReader:
             self._callees[op._id] = reader if reader and reader.bind(result.inputs, result.position) else None
         return self._callees[op._id]
 
-    def _origin(self, op: Any) -> functools.partial[origins.OperationOrigin]:
+    def _origin(self, op: Any) -> functools.partial[Origin]:
         # An operation's traceback dangles once its graph is freed, so it is looked up afresh.
         return functools.partial(_origin_by_name, weakref.ref(self._graph), op.name, self._stacks)
 
@@ -161,8 +164,6 @@ def _is_overridden(op: Any) -> bool:
     return "_gradient_op_type" in op.node_def.attr
 
 
-def _origin_by_name(reference: weakref.ref[Any], name: str, stacks: Stacks) -> origins.OperationOrigin:
+def _origin_by_name(reference: weakref.ref[Any], name: str, stacks: Stacks) -> Origin:
     graph = reference()
-    return (
-        origins.OperationOrigin() if graph is None else origins.of_operation(graph.get_operation_by_name(name), stacks)
-    )
+    return Origin() if graph is None else origins.of_operation(graph.get_operation_by_name(name), stacks)

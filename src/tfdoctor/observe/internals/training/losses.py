@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....recording.common import Location
+from ....recording.step_values import ADDITIONS, CASTS, RESHAPES, SUMS
 from ...core import values
 from ...core.weakmap import WeakIdMap
 from ..distribute import called_graph
@@ -15,7 +16,6 @@ from ..xla.nodes import CALLS
 from . import tapes, weights
 from .eager_hooks import contents
 from .graph_reader import is_eager
-from .step_values import ADDITIONS, CASTS, RESHAPES, SUMS
 
 LARGEST_LOSS = 4096  # elements: a loss for each example of a large batch is still read in microseconds
 

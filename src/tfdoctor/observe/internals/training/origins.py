@@ -1,63 +1,30 @@
-"""Where an operation came from: the user's line, and the library functions between that line and the operation."""
+"""Reads where an operation came from, off the live stack or from a graph."""
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from ....recording.common import Location
+from ....recording.step_values import Origin
+from ...core.own_files import is_own_file
 from ...core.stack import Stacks, location_at
 
+PATH_PARTS = 4  # of a library's file; that many tell its package and its module
+REMEMBERED_ORIGINS = 2000  # a step repeats the same few hundred
 _FRAMEWORKS = tuple(f"{os.sep}{name}{os.sep}" for name in ("tensorflow", "keras", "tf_keras"))
 _INSTALLED = ("site-packages", "dist-packages")
 
 StackEntry = tuple[str, int, str]  # file, line and function
 
 
-@dataclass(frozen=True, slots=True)
-class OperationOrigin:
-    user: StackEntry | None = None
-    library: tuple[StackEntry, ...] = ()  # innermost first
-
-    @property
-    def location(self) -> Location | None:
-        """With no line of the user's, as in an installed application, the nearest caller of TensorFlow serves."""
-        entry = self.user or self._third_party()
-        return location_at(*entry) if entry else None
-
-    @property
-    def is_third_party(self) -> bool:
-        """Whether a library other than TensorFlow and Keras chose to make the operation."""
-        return self._third_party() is not None
-
-    def function_named(self, *parts: str) -> str:
-        """The innermost library function whose name holds one of `parts`, or an empty string."""
-        for _, _, function in self.library:
-            if any(part in function for part in parts):
-                return function
-        return ""
-
-    def passes_through(self, *paths: str) -> bool:
-        """`paths` are parts of file names, written with slashes."""
-        return any(path in file.replace(os.sep, "/") for file, _, _ in self.library for path in paths)
-
-    def _third_party(self) -> StackEntry | None:
-        for entry in self.library:
-            file = entry[0]
-            is_installed = any(folder in file for folder in _INSTALLED) and "tfdoctor" not in file
-            if is_installed and not any(name in file for name in _FRAMEWORKS):
-                return entry
-        return None
-
-
-def of_frame(frame: FrameType | None, stacks: Stacks) -> OperationOrigin:
+def of_frame(frame: FrameType | None, stacks: Stacks) -> Origin:
     return _split(_live_entries(frame, stacks), stacks)
 
 
-def of_operation(op: Any, stacks: Stacks) -> OperationOrigin:
+def of_operation(op: Any, stacks: Stacks) -> Origin:
     """For an operation of a graph. TensorFlow has already mapped autograph's files back."""
     entries = [(frame.filename, frame.lineno, frame.name) for frame in op.traceback or ()]
     return _split(reversed(entries), stacks)
@@ -70,10 +37,34 @@ def _live_entries(frame: FrameType | None, stacks: Stacks) -> Iterator[StackEntr
         frame = frame.f_back
 
 
-def _split(entries: Iterable[StackEntry], stacks: Stacks) -> OperationOrigin:
+def _split(entries: Iterable[StackEntry], stacks: Stacks) -> Origin:
     library: list[StackEntry] = []
     for entry in entries:
         if stacks.is_user_file(entry[0]):
-            return OperationOrigin(entry, tuple(library))
-        library.append(entry)
-    return OperationOrigin(None, tuple(library))
+            return _origin(entry, tuple(library))
+        if not is_own_file(entry[0]):
+            library.append(entry)
+    return _origin(None, tuple(library))
+
+
+@functools.lru_cache(maxsize=REMEMBERED_ORIGINS)
+def _origin(user: StackEntry | None, library: tuple[StackEntry, ...]) -> Origin:
+    third_party = next(filter(_is_third_party, library), None)
+    entry = user or third_party
+    return Origin(
+        location=location_at(*entry) if entry else None,
+        is_users=user is not None,
+        is_third_party=third_party is not None,
+        library=tuple(dict.fromkeys(map(_frame_text, library))),
+    )
+
+
+def _is_third_party(entry: StackEntry) -> bool:
+    file = entry[0]
+    is_installed = any(folder in file for folder in _INSTALLED) and "tfdoctor" not in file
+    return is_installed and not any(name in file for name in _FRAMEWORKS)
+
+
+def _frame_text(entry: StackEntry) -> str:
+    file, _, function = entry
+    return f"/{'/'.join(file.split(os.sep)[-PATH_PARTS:])}:{function}"

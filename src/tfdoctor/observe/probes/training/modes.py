@@ -13,17 +13,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ....recording.common import Location
+from ....recording.gradient_flow import Dependence
 from ....recording.training import InferenceMode
+from ....recording.training_step import MOST_NAMES, TrainingStep
 from ...core import source, values
 from ...core.stack import Stacks, location_at
 from ...core.weakmap import WeakIdMap
 from ...internals.training import layers, origins, weights
 from ...internals.training.layers import LayerCall, ModeUse
 from . import defaults, members
-from .flow import Dependence
-from .step import MOST_NAMES, TrainingStep
 from .tables import SuspectTable
-from .weights import WeightGroup
+from .weights import Weight, WeightGroup
 
 
 @dataclass(eq=False)
@@ -90,11 +90,13 @@ class Modes:
             input_id=call.args[0]._id if is_tensor else 0,
         )
 
-    def examine(self, step: TrainingStep, suspects: Sequence[ModeSuspect], group: WeightGroup) -> None:
+    def examine(
+        self, step: TrainingStep, sources: Sequence[Weight], suspects: Sequence[ModeSuspect], group: WeightGroup
+    ) -> None:
         if not suspects:
             return
         live = {value.tensor_id for value in step.values if step.flow.state(value) == Dependence.LIVE}
-        trained = {handle for weight in step.sources if weight.had_gradient for handle in weight.handles}
+        trained = {handle for weight in sources if weight.had_gradient for handle in weight.handles}
         for suspect in suspects:
             handles = _nearest_variables(suspect)
             if (handles & trained) if handles else (suspect.input_id in live):

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ....recording.common import Record
+from ....recording.probabilities import TFP_CATEGORICAL, probabilities_behind
 from ....recording.training import MisreadScores
 from ...core import values
 from ...core.probe import Context, Probe
 from ...internals.training import eager_hooks, origins, samplers
 from ...internals.training.graph_reader import GraphReader, is_eager
-from .logits import TFP_CATEGORICAL, probabilities_behind
 from .tables import SuspectTable
 
 CONVINCING_SAMPLES = 3  # different ones: a single table of logits may sum to 1 by chance, or by design in a test
@@ -59,7 +59,7 @@ class SamplerProbe(Probe):
         place.looks += 1
         origin = origins.of_frame(sys._getframe(1), self.context.stacks)
         location = origin.location
-        if location is None or origin.user is None:
+        if location is None or not origin.is_users:
             place.looks = MOST_LOOKS
         elif consumer != "Categorical" and origin.passes_through(TFP_CATEGORICAL):
             place.looks = MOST_LOOKS  # it is reported where the distribution is made

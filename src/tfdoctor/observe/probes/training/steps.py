@@ -1,4 +1,4 @@
-"""Examines each gradient that a tape takes with respect to variables.
+"""Records each gradient that a tape takes with respect to variables, with the step that led to it.
 
 In a graph that happens once for each trace, and costs nothing per step. Eager code leaves no graph, so its operations
 are logged for the first few steps at each `with tf.GradientTape()`, and then the hooks come off. The log goes on from
@@ -7,13 +7,15 @@ one of those steps to the next, since only so can it see what is computed before
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ....recording.common import Gap, Record
+from ....recording.common import Record
+from ....recording.gradient_flow import TapeSpan
+from ....recording.step_values import Origin
+from ....recording.training_step import MOST_NAMES, TrainingStep
 from ...core import values
 from ...core.budgets import EAGER_LOG_SHARE, Allowance
 from ...core.events import Call
@@ -23,13 +25,9 @@ from ...internals import fitting, keras
 from ...internals.training import layers, origins, tapes, weights
 from ...internals.training.eager_log import EagerLog
 from ...internals.training.graph_reader import GraphReader, is_eager, last_position
-from .broadcasts import Broadcasts
-from .flow import TapeSpan
-from .logits import LogitChecks
 from .losses import LossWatch
-from .lost_gradients import LostGradients
 from .modes import Modes, ModeSuspect
-from .step import MOST_NAMES, TrainingStep
+from .step_log import StepLog, missed_variable
 from .tables import SuspectTable
 from .untrained import Untrained
 from .weights import Weight, WeightGroup, WeightWatch
@@ -75,7 +73,7 @@ class StepProbe(Probe):
         self._losses = LossWatch(context.stacks, self._weights)
         self._modes = Modes(context.stacks)
         self._untrained = Untrained(context.stacks, self._weights)
-        self._checks = (LostGradients(), LogitChecks(), Broadcasts())
+        self._steps = StepLog()
         self._tapes: WeakIdMap[_Tape] = WeakIdMap()
         self._recording: list[_Tape] = []
         self._timelines: WeakIdMap[_Timeline] = WeakIdMap()  # by graph or log
@@ -84,7 +82,6 @@ class StepProbe(Probe):
         self._log: EagerLog | None = None
         self._allowance = Allowance(FIRST_LOG_SECONDS, EAGER_LOG_SHARE, context.clock)
         self._idle_seconds = 0.0
-        self._gaps: SuspectTable[Gap] = SuspectTable()
 
     def install(self) -> None:
         tapes.on_recording(self.patches, self.guarded(self._on_start), self.guarded(self._on_stop))
@@ -109,11 +106,11 @@ class StepProbe(Probe):
         self._weights.look_at_all(with_large=True)
 
     def records(self) -> Iterable[Record]:
-        for check in (*self._checks, self._modes, self._untrained):
-            yield from check.records()
+        yield from self._steps.records()
+        yield from self._modes.records()
+        yield from self._untrained.records()
         yield from self._weights.records(MOST_NAMES)
         yield from self._losses.records()
-        yield from self._gaps.values()
 
     def _on_start(self, tape: Any) -> None:
         if not tapes.is_fresh(tape):
@@ -143,7 +140,7 @@ class StepProbe(Probe):
     def _on_stop(self, tape: Any) -> None:
         if self._recording and (known := self._tapes.get(tape)):
             known.span.closed = self._position()
-            self._recording = [each for each in self._recording if each is not known]
+            self._recording = [other for other in self._recording if other is not known]
             self._idle_seconds = 0.0
 
     def _position(self) -> int:
@@ -172,7 +169,7 @@ class StepProbe(Probe):
         if log is not None:
             log.stop()
             timeline = self._timelines.get(log)
-            self._recording = [each for each in self._recording if each.timeline is not timeline]
+            self._recording = [tape for tape in self._recording if tape.timeline is not timeline]
 
     def _on_spending(self, seconds: float) -> None:
         self._allowance.spend(seconds)
@@ -224,16 +221,16 @@ class StepProbe(Probe):
             if origin.location is not None and not is_eager(targets[0]):
                 self._losses.on_traced_gradient(targets, origin.location)
             if is_followed:
-                self._judge(tape, origin, targets, described, gradients, group)
+                self._record_step(tape, origin, targets, described, gradients, group)
             elif tape.place is not None and not tape.place.was_examined:
                 self._note_gap()
         if is_followed:
             self._note_results(tape, targets, tapes.dense_tensors(gradients))
 
-    def _judge(
+    def _record_step(
         self,
         tape: _Tape,
-        origin: origins.OperationOrigin,
+        origin: Origin,
         targets: list[Any],
         sources: list[Weight],
         gradients: list[Any],
@@ -244,19 +241,20 @@ class StepProbe(Probe):
         started = self.context.clock()
         log = self._log if is_eager(targets[0]) else None
         reader = log or GraphReader(targets[0].graph, self.context.stacks, tape.timeline.gradients)
+        missed = [source for source, gradient in zip(sources, gradients, strict=True) if gradient is None]
         step = TrainingStep(
             targets=[reader.read(target) for target in targets],
-            sources=sources,
-            without_gradient=[each for each, gradient in zip(sources, gradients, strict=True) if gradient is None],
+            handles=frozenset(handle for source in sources for handle in source.handles),
+            variable_count=len(sources),
+            without_gradient=list(map(missed_variable, missed)),
             span=tape.span,
             origin=origin,
             location=origin.location,
             is_eager=log is not None,
-            exits=reader.exits,
+            exits=reader.exits(tape.span),
         )
-        for check in self._checks:
-            check.examine(step)
-        self._modes.examine(step, tape.suspects, group)
+        self._steps.add(step, missed)
+        self._modes.examine(step, sources, tape.suspects, group)
         self._untrained.examine(step, group)
         if tape.span.closed is not None:
             tape.timeline.last_step = max(tape.timeline.last_step, tape.span.closed)
@@ -277,10 +275,7 @@ class StepProbe(Probe):
     def _note_gap(self) -> None:
         location = self.context.stacks.nearest(sys._getframe())
         if location is not None:
-            what = f"the training step whose gradient is taken at {os.path.basename(location.file)}:{location.line}"
-            self._gaps[location] = Gap(
-                what, "it runs too many eager operations to follow; under tf.function it is read"
-            )
+            self._steps.add_gap(location, "it runs too many eager operations to follow; under tf.function it is read")
 
 
 def _note_gradients(sources: list[Weight], gradients: list[Any]) -> None:

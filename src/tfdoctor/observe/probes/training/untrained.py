@@ -15,14 +15,14 @@ from types import FrameType, FunctionType
 from typing import Any
 
 from ....recording.common import Location
+from ....recording.gradient_flow import reached_variables
 from ....recording.training import UntrainedVariables
+from ....recording.training_step import MOST_NAMES, TrainingStep
 from ...core import source, values
 from ...core.stack import Stacks, location_at
 from ...internals.training import layers, weights
 from . import members
-from .flow import reached_variables
 from .members import Member
-from .step import MOST_NAMES, TrainingStep
 from .tables import SuspectTable
 from .weights import Weight, WeightGroup, WeightWatch
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from .origins import OperationOrigin
+from .common import Location
 
 T = TypeVar("T")
 Shape = tuple[int | None, ...] | None  # None for an unknown rank
@@ -17,6 +17,7 @@ INPUT = "Input"  # a tensor whose making was not seen: an argument, or anything 
 CONSTANT = "Const"
 GRADIENT = "Gradient"  # the result of an earlier `tape.gradient`, whose input is that one's target
 CUSTOM_GRADIENT = "CustomGradient"
+READ_OUT = "ReadOut"  # eager code took its input out to NumPy or to a Python number
 
 CASTS = frozenset({"Identity", "Cast", "EnsureShape", "CheckNumerics", "Snapshot"})
 RESHAPES = frozenset({"Reshape", "Squeeze", "ExpandDims"})
@@ -28,17 +29,47 @@ SHAPE_READERS = frozenset({"Shape", "ShapeN", "Size", "Rank", "ZerosLike", "Ones
 STEP_FUNCTIONS = frozenset({"Round", "Rint", "Floor", "Ceil", "Sign", "FloorDiv"})
 
 
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where an operation came from: the user's line, and the library functions between that line and the operation."""
+
+    # With no line of the user's, as in an installed application, the nearest caller of TensorFlow serves.
+    location: Location | None = None
+    is_users: bool = False  # `location` is a line of the user's
+    is_third_party: bool = False  # a library other than TensorFlow and Keras chose to make the operation
+    library: tuple[str, ...] = ()  # each is the end of a file's path, a colon and a function; innermost first
+
+    def function_named(self, *parts: str) -> str:
+        """The innermost library function whose name holds one of `parts`, or an empty string."""
+        for frame in self.library:
+            function = frame.rpartition(":")[2]
+            if any(part in function for part in parts):
+                return function
+        return ""
+
+    def passes_through(self, *paths: str) -> bool:
+        """`paths` are parts of file names, written with slashes."""
+        return any(path in frame for frame in self.library for path in paths)
+
+
 @dataclass(eq=False, slots=True)
 class StepValue:
+    """One tensor. The observer makes these from a graph or from eager operations, and the parent from a recording."""
+
     kind: str  # the type of the operation that made it
     inputs: tuple[StepValue, ...] = ()
     shape: Shape = None
     is_float: bool = True  # its dtype can carry a gradient
     position: int = 0  # rises with each operation, and so tells whether a tape was open
     tensor_id: int = 0
-    origin: Callable[[], OperationOrigin] = OperationOrigin  # slow to read from a graph, and needed for few values
-    digest: int = 0  # of an eager tensor's contents; 0 if they were not read
+    origin: Callable[[], Origin] = Origin  # a function, since it is slow to read from a graph
+    digest: int = 0  # equal for eager tensors with equal contents; 0 if those were not read
     expand: Callable[[], tuple[StepValue, ...]] | None = None  # reads the inputs from a called function's graph
+    has_gradient: bool = True  # false if TensorFlow has declared that its kind of operation has none
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.is_float and self.has_gradient and self.kind not in STEP_FUNCTIONS
 
     @property
     def is_scalar(self) -> bool:
@@ -53,7 +84,7 @@ class StepValue:
 
 
 def ancestors(roots: Iterable[StepValue]) -> list[StepValue]:
-    """With the roots themselves, and each value after its inputs."""
+    """All values that the roots were computed from, with the roots. Each comes after its inputs."""
     return list(inputs_first(roots, _inputs_of))
 
 
@@ -68,22 +99,7 @@ def inputs_first(roots: Iterable[T], inputs_of: Callable[[T], Iterable[T]]) -> I
         elif id(item) not in seen:
             seen.add(id(item))
             pending.append((item, True))
-            pending += [(each, False) for each in inputs_of(item)]
-
-
-def carries_gradient(dtype: Any) -> bool:
-    return bool(dtype.is_floating or dtype.is_complex or dtype.name in ("resource", "variant"))
-
-
-def is_differentiable(value: StepValue) -> bool:
-    from tensorflow.python.framework import ops
-
-    if not value.is_float or value.kind in STEP_FUNCTIONS:
-        return False
-    try:
-        return ops._gradient_registry.lookup(value.kind) is not None
-    except LookupError:  # a kind of our own, or one at which TensorFlow itself would raise
-        return True
+            pending += [(earlier, False) for earlier in inputs_of(item)]
 
 
 def _inputs_of(value: StepValue) -> tuple[StepValue, ...]:

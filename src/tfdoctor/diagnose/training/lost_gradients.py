@@ -6,19 +6,19 @@ product of two dependent sides stays whole, since masks, advantages and pseudo-l
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....recording.common import Location
-from ....recording.training import Doubt, LossCause, LostGradient
-from ...internals.training.eager_log import READ_OUT
-from ...internals.training.step_values import (
+from ...recording.common import Location, Recording
+from ...recording.gradient_flow import Dependence, Flow, reached_variables
+from ...recording.step_values import (
     ADDITIONS,
     CASTS,
     CONSTANT,
     INPUT,
     PRODUCTS,
+    READ_OUT,
     RESHAPES,
     SUMS,
     VARIABLE,
@@ -26,10 +26,9 @@ from ...internals.training.step_values import (
     ancestors,
     inputs_first,
 )
-from .flow import Dependence, Flow, reached_variables
-from .step import MOST_NAMES, TrainingStep
-from .tables import SuspectTable
-from .weights import Weight
+from ...recording.steps import steps_of
+from ...recording.training import Doubt, LossCause, LostGradient
+from ...recording.training_step import MOST_NAMES, MissedVariable, TrainingStep
 
 _LINEAR = CASTS | RESHAPES | SUMS | {"Neg"}
 _JOINS = ADDITIONS | {"Sub", "Pack"}
@@ -41,16 +40,23 @@ class _Term(NamedTuple):
     join: StepValue  # the operation that adds it to a live part
 
 
-class LostGradients:
+def lost_gradients(recording: Recording) -> list[LostGradient]:
+    search = _Search()
+    for step in steps_of(recording):
+        search.examine(step)
+    return list(search.records())
+
+
+class _Search:
     def __init__(self) -> None:
-        self._terms: SuspectTable[LostGradient] = SuspectTable()
-        self._variables: SuspectTable[tuple[LostGradient, list[Weight]]] = SuspectTable()
-        self._outside_terms: SuspectTable[int] = SuspectTable()  # the latest digest of each
+        self._terms: dict[Location, LostGradient] = {}
+        self._variables: dict[Location, tuple[LostGradient, Sequence[MissedVariable]]] = {}
+        self._outside_terms: dict[object, int] = {}  # the latest digest of each
 
     def examine(self, step: TrainingStep) -> None:
         if step.without_gradient:
             self._explain_none(step)
-        if len(step.without_gradient) == len(step.sources):
+        if len(step.without_gradient) == step.variable_count:
             return
         if not any(step.flow.state(target) == Dependence.LIVE for target in step.targets):
             self._explain_zeros(step)
@@ -73,7 +79,7 @@ class LostGradients:
 
     def _explain_none(self, step: TrainingStep) -> None:
         missing = step.without_gradient
-        is_all = len(missing) == len(step.sources)
+        is_all = len(missing) == step.variable_count
         handles = {handle for weight in missing for handle in weight.handles}
         flow = Flow(step.values, handles, step.span)
         target = max(step.targets, key=flow.state)
@@ -84,7 +90,7 @@ class LostGradients:
             if not is_all or any(weight.is_trainable for weight in missing):
                 return
             record = _record(step, "not trainable", None)
-        elif (leaving := _last_exit(step, handles, step.exits())) is not None:
+        elif (leaving := _last_exit(step, handles, step.exits)) is not None:
             record = _record(step, "read out" if leaving.kind == READ_OUT else "assigned", leaving)
             missing = missing if is_all else _feeding(leaving, missing)
         elif is_all and not any(value.kind == VARIABLE and value.tensor_id in handles for value in step.values):
@@ -106,7 +112,7 @@ class LostGradients:
         leaves = [value for value in ancestors([term.value]) if not value.inputs]
         if not term.value.is_scalar or not all(leaf.kind in (INPUT, CONSTANT) for leaf in leaves):
             return None
-        leaving = _last_exit(step, step.handles, [each for each in step.exits() if _may_return(step, each, term)])
+        leaving = _last_exit(step, step.handles, [out for out in step.exits if _may_return(step, out, term)])
         if leaving is None or leaving.kind != READ_OUT:
             return None
         # An array is more likely the batch's own, unless it first turns up after another array was read out.
@@ -142,7 +148,9 @@ def _terms(step: TrainingStep) -> Iterator[_Term]:
 
     live_targets = [target for target in step.targets if state(target) == Dependence.LIVE]
     if live_targets:  # the tape adds up a list of targets
-        yield from (_Term(each, each) for each in step.targets if state(each) in (Dependence.CUT, Dependence.OFF_TAPE))
+        for target in step.targets:
+            if state(target) in (Dependence.CUT, Dependence.OFF_TAPE):
+                yield _Term(target, target)
     for value in inputs_first(live_targets, live_parts):
         if value.kind in _JOINS:
             yield from (_Term(part, value) for part in value.inputs if state(part) != Dependence.LIVE)
@@ -174,7 +182,7 @@ def _off_tape_doubt(step: TrainingStep, term: _Term) -> Doubt:
         return "baseline"
     for value in ancestors([term.value]):
         if step.flow.state(value) == Dependence.OFF_TAPE:
-            users = [each for each in step.consumers[value] if step.flow.state(each) == Dependence.LIVE]
+            users = [user for user in step.consumers[value] if step.flow.state(user) == Dependence.LIVE]
             if any(user is not term.join and not user.is_scalar for user in users):
                 return "shared"
     return ""
@@ -207,17 +215,17 @@ def _last_exit(step: TrainingStep, handles: Iterable[int], candidates: Iterable[
     """The latest read or assignment on the tape that took a live value out of it."""
     used = {value.tensor_id for value in step.values if value.kind == VARIABLE}
     exits = []
-    for each in candidates:
-        if step.span.covers(each) and (each.kind == READ_OUT or each.inputs[0].tensor_id in used):
-            exits.append(each)
+    for leaving in candidates:
+        if leaving.kind == READ_OUT or leaving.inputs[0].tensor_id in used:
+            exits.append(leaving)
     flow = Flow(ancestors(exits), set(handles), step.span)
-    live = [each for each in exits if flow.state(each.inputs[-1]) == Dependence.LIVE]
+    live = [leaving for leaving in exits if flow.state(leaving.inputs[-1]) == Dependence.LIVE]
     return live[-1] if live else None
 
 
-def _feeding(value: StepValue, weights: list[Weight]) -> list[Weight]:
-    handles = {each.tensor_id for each in ancestors([value]) if each.kind == VARIABLE}
-    return [weight for weight in weights if weight.handles & handles]
+def _feeding(value: StepValue, weights: Sequence[MissedVariable]) -> list[MissedVariable]:
+    handles = {earlier.tensor_id for earlier in ancestors([value]) if earlier.kind == VARIABLE}
+    return [weight for weight in weights if handles.intersection(weight.handles)]
 
 
 def _cut_at(step: TrainingStep, flow: Flow, value: StepValue) -> LostGradient:

@@ -12,7 +12,7 @@ import enum
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from ...internals.training.step_values import SHAPE_READERS, VARIABLE, StepValue, inputs_first, is_differentiable
+from .step_values import SHAPE_READERS, VARIABLE, StepValue, inputs_first
 
 
 class Dependence(enum.IntEnum):
@@ -38,7 +38,10 @@ class TapeSpan:
         return self.closed is not None and value.position > self.closed
 
     def covers(self, value: StepValue) -> bool:
-        return not (self.is_before(value) or self.is_after(value))
+        return self.covers_position(value.position)
+
+    def covers_position(self, position: int) -> bool:
+        return position > self.opened and (self.closed is None or position <= self.closed)
 
     def holds_constant(self, value: StepValue) -> bool:
         if value.kind == "StopGradient" or value.kind in SHAPE_READERS or value.position <= self.earlier_step:
@@ -71,7 +74,7 @@ class Flow:
         state = self.state(best)
         if state == Dependence.NONE:
             return
-        if state != Dependence.CUT and not is_differentiable(value):
+        if state != Dependence.CUT and not value.is_differentiable:
             state = Dependence.CUT
             self._causes[value] = value
         elif state != Dependence.CUT and self._span.is_before(value):
@@ -89,7 +92,7 @@ def reached_variables(roots: Iterable[StepValue], span: TapeSpan) -> set[int]:
     """The resources to which a gradient would flow from `roots`, if they were asked for."""
 
     def open_inputs(value: StepValue) -> tuple[StepValue, ...]:
-        is_open = span.covers(value) and not span.holds_constant(value) and is_differentiable(value)
+        is_open = span.covers(value) and not span.holds_constant(value) and value.is_differentiable
         return value.inputs if is_open else ()
 
     return {value.tensor_id for value in inputs_first(roots, open_inputs) if value.kind == VARIABLE}

@@ -30,6 +30,7 @@ from ..xla.nodes import CALLS, CONDITIONS, LOOPS
 from . import origins
 from .gradients import carries_gradient, has_gradient
 
+_WITH_BODIES = CALLS | LOOPS | CONDITIONS
 _OFTEN_OVERRIDDEN = STEP_FUNCTIONS | {"IdentityN", "Cast"}  # asking every operation would double the time
 
 
@@ -106,7 +107,7 @@ class GraphReader:
         elif value.kind in CALLS and (callee := self._callee(op, value)):
             value.kind = "Identity"
             value.inputs = (callee.result(tensor.value_index),)
-        elif value.kind in CALLS | LOOPS | CONDITIONS and not value.is_float:
+        elif value.kind in _WITH_BODIES and not value.is_float:
             value.kind = INPUT  # such as a loop's counter
             value.inputs = ()
         value.has_gradient = has_gradient(value.kind)

@@ -28,13 +28,13 @@ def guarded_update(
     def check_weights() -> None:
         """A finite loss can have a gradient that is not.
 
-        Zero times a value is NaN unless the value is finite. One sum of such products takes two XLA kernels, where a
-        check of each weight takes three, and every kernel costs time to compile and to run. The product comes after
-        the joining, or XLA would split the sum again.
+        Zero times a value is NaN unless the value is finite. Each weight is summed on its own, and the sums share one
+        check, since every XLA kernel costs time to compile and to run. Joining the weights first would take fewer
+        kernels still, but makes a DQN iteration 14% slower on TensorFlow 2.15.
         """
         for dtype in dict.fromkeys(weight.dtype for weight in weights):
-            joined = tf.concat([tf.reshape(weight, [-1]) for weight in weights if weight.dtype == dtype], 0)
-            tf.debugging.check_numerics(tf.reduce_sum(joined * 0), WEIGHTS_NOT_FINITE)
+            sums = [tf.reduce_sum(weight * 0) for weight in weights if weight.dtype == dtype]
+            tf.debugging.check_numerics(tf.add_n(sums), WEIGHTS_NOT_FINITE)
 
     update, check = program.add(training), program.add(TracedStep(check_weights))
 

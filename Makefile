@@ -62,19 +62,23 @@ benchmark-cures: $(AGENTS)/ready $(JAX)/ready
 	$(AGENTS)/bin/python benchmarks/cures.py
 	TF_USE_LEGACY_KERAS=1 $(AGENTS)/bin/python benchmarks/cures_tf_agents.py --jax $(JAX)/bin/python
 
+# The tests start tfdoctor hundreds of times. Where Python may not write bytecode, each start would compile it anew.
 $(CURRENT)/ready: pyproject.toml requirements/current.txt
 	$(PYTHON) -m venv $(CURRENT)
 	$(CURRENT)/bin/python -m pip install --quiet -r requirements/current.txt -e '.[test,lint]'
+	$(CURRENT)/bin/python -m compileall -q src
 	touch $@
 
 $(OLDEST)/ready: pyproject.toml requirements/oldest.txt
 	$(PYTHON) -m venv $(OLDEST)
 	$(OLDEST)/bin/python -m pip install --quiet -r requirements/oldest.txt -e '.[test]'
+	$(OLDEST)/bin/python -m compileall -q src
 	touch $@
 
 $(COLAB)/ready: pyproject.toml requirements/colab.txt
 	"$$(.ci/python 3.13)" -m venv $(COLAB)
 	$(COLAB)/bin/python -m pip install --quiet -r requirements/colab.txt -e '.[test]'
+	$(COLAB)/bin/python -m compileall -q src
 	touch $@
 
 $(AGENTS)/ready: pyproject.toml requirements/current.txt requirements/agents.txt

@@ -44,7 +44,8 @@ class View(Place):
         self._is_privileged = False
         for path in self._covered:
             os.makedirs(self._work_folder(path))
-            self._make_upper(path)
+            with contextlib.suppress(FileNotFoundError):  # another program has just removed it
+                self._make_upper(path)
         # In a user namespace the kernel cannot copy another account's folder, such as one above the project.
         for path in self._needed:
             self._make_upper(path)
@@ -61,7 +62,10 @@ class View(Place):
     def enter(self, launcher: socket.socket) -> None:
         is_privileged = _leave_namespace()
         # All are opened first, since each mount hides some of them. By descriptor, no name needs escaping either.
-        layers = [(_pin(path), _pin(self._upper + path), _pin(self._work_folder(path))) for path in self._covered]
+        layers = {}
+        for path in self._covered:
+            with contextlib.suppress(FileNotFoundError):  # another program has just removed it
+                layers[path] = (_pin(path), _pin(self._upper + path), _pin(self._work_folder(path)))
         originals = {path: _pin(path) for path in self._passed}
         sockets = {}
         for path in self._sockets:
@@ -69,7 +73,7 @@ class View(Place):
                 sockets[path] = _pin(path)
 
         mounted = []
-        for path, (lower, upper, work) in zip(self._covered, layers, strict=True):
+        for path, (lower, upper, work) in layers.items():
             # Without `volatile`, the end of each overlay would flush the whole disk.
             options = f"lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile"
             with contextlib.suppress(OSError):  # writes to that folder are then refused

@@ -6,7 +6,7 @@ COLAB := .venv-colab
 JAX := .venv-jax
 EVIDENCE := .venv-evidence
 
-.PHONY: demo docs evidence test test-oldest test-colab test-agents test-outside test-engines lint benchmark benchmark-time benchmark-nan benchmark-check benchmark-cures
+.PHONY: demo docs evidence test test-proofs test-oldest test-colab test-agents test-outside test-engines lint benchmark benchmark-time benchmark-nan benchmark-check benchmark-cures
 
 demo: $(CURRENT)/ready
 	$(CURRENT)/bin/tfdoctor run $(CURRENT)/bin/python examples/recommender.py
@@ -22,7 +22,10 @@ evidence: $(EVIDENCE)/ready $(OLDEST)/ready
 	$(EVIDENCE)/bin/python benchmarks/overhead.py speed
 
 test: $(CURRENT)/ready
-	$(CURRENT)/bin/python -m pytest -n 2 --dist loadgroup
+	$(CURRENT)/bin/python -m pytest -n 2 --dist loadgroup -m 'not many_runs'
+
+test-proofs: $(CURRENT)/ready
+	$(CURRENT)/bin/python -m pytest -n 2 -m many_runs
 
 test-oldest: $(OLDEST)/ready
 	$(OLDEST)/bin/python -m pytest -n 2 --dist loadgroup -m tensorflow

@@ -106,6 +106,7 @@ def test_applies_what_is_verified_within_a_limit(project):
     assert done.stdout.startswith("--- a/train.py\n+++ b/train.py\n")
 
 
+@pytest.mark.many_runs
 def test_an_unsafe_patch_is_written_only_on_request(project):
     path = project.write("train.py", LATE)
     done = project.tfdoctor("fix", "--apply", "--output-format", "concise", "train.py")
@@ -116,6 +117,7 @@ def test_an_unsafe_patch_is_written_only_on_request(project):
     assert "wrote 1 unsafe patch to train.py" in done.stderr and CONVERTED.format("against_best") in path.read_text()
 
 
+@pytest.mark.many_runs
 def test_a_patch_that_changes_results_leaves_nothing_behind(project, tmp_path_factory):
     path = project.write("train.py", HIDDEN)
     outside = tmp_path_factory.mktemp("elsewhere") / "last.txt"
@@ -134,6 +136,7 @@ def test_a_patch_that_changes_results_leaves_nothing_behind(project, tmp_path_fa
         ("random.SystemRandom().random()", "not comparable", "not deterministic"),
     ],
 )
+@pytest.mark.many_runs
 def test_a_program_that_does_not_repeat_itself_is_seeded(project, draw, verdict, words):
     project.write("train.py", UNSEEDED.format(draw=draw))
     project.tfdoctor("fix", "--json", "report.json", "train.py")
@@ -177,6 +180,7 @@ print(config.is_op_determinism_enabled())
 """
 
 
+@pytest.mark.many_runs
 def test_findings_come_from_a_run_without_op_determinism(project):
     project.write("train.py", BESIDE_A_GPU)
     project.tfdoctor("fix", "--json", "report.json", "train.py", env={"CUDA_VISIBLE_DEVICES": "0"})

@@ -101,6 +101,7 @@ def fix(project, monkeypatch):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.many_runs
 def test_a_loop_is_lifted_and_amended(fix):
     patch, runs = fix(DECAYING, most_calls=20)
     assert patch.outcome == "unsafe" and "odd batch" in patch.reason, patch.reason
@@ -110,6 +111,7 @@ def test_a_loop_is_lifted_and_amended(fix):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.many_runs
 def test_a_step_that_draws_is_compared_on_one_stream_and_timed_without(fix):
     patch, runs = fix(DRAWING, most_calls=20)
     assert patch.outcome in ("verified", "unsafe") and "20 results, 1 variable" in patch.reason, patch.reason
@@ -117,6 +119,7 @@ def test_a_step_that_draws_is_compared_on_one_stream_and_timed_without(fix):
 
 
 @pytest.mark.tensorflow
+@pytest.mark.many_runs
 def test_fit_is_stopped_at_the_same_batch_with_another_stride(fix):
     patch, _ = fix(
         ONE_LONG_EPOCH, lambda path: slow_programs.tiny_step_records(path, steps_per_epoch=20000), most_calls=250
@@ -125,11 +128,13 @@ def test_fit_is_stopped_at_the_same_batch_with_another_stride(fix):
     assert " 0 variables" not in patch.reason
 
 
+@pytest.mark.many_runs
 def test_runs_that_part_by_rounding_are_unsafe_and_say_so(fix):
     patch, _ = fix(CHAOTIC)
     assert patch.outcome == "unsafe" and "most likely rounding" in patch.reason, patch.reason
 
 
+@pytest.mark.many_runs
 def test_a_failure_that_only_a_trial_has_is_tfdoctors(fix):
     patch, runs = fix(FAILS_WHEN_WATCHED)
     assert patch.outcome == "not comparable" and "tfdoctor's fault" in patch.reason and len(runs) == 2
@@ -183,6 +188,7 @@ for x in tf.random.normal([30, 2]):  # slow
 
 
 @pytest.mark.tensorflow
+@pytest.mark.many_runs
 def test_a_step_that_fails_in_its_trial_is_compiled_in_pieces(fix):
     patch, runs = fix(NUMPY_IN_A_LAYER, slow_programs.sampled_records)
     assert patch.description == "compile it in pieces: compiled_apply_gradients"

@@ -60,6 +60,7 @@ def trained_once(machine):
 
 
 @pytest.mark.parametrize("machine", ["view", "mirror"], indirect=True)
+@pytest.mark.many_runs
 def test_fix_proves_a_patch_from_the_same_checkpoint_and_names_real_paths(machine):
     before = trained_once(machine)
     report = machine.top / "report.json"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ..diagnose import findings_in
@@ -45,6 +45,14 @@ class Planner:
             self._require_editable(proposal)
         doubts = [doubt for each in others for doubt in each[0].doubts]
         return [replace(each, doubts=list(dict.fromkeys([*each.doubts, *doubts]))) for each in proposals]
+
+    def fallback(self, failed: Proposal, culprits: Collection[str]) -> Proposal:
+        """A more modest proposal, without the compiled functions that were to blame. It may refuse."""
+        if failed.fallback is None:
+            raise Refusal("there is no smaller patch")
+        proposal = failed.fallback(culprits)
+        self._require_editable(proposal)
+        return proposal
 
     def _require_editable(self, proposal: Proposal) -> None:
         if not proposal.edits:

@@ -155,10 +155,10 @@ class FixRunner:
                 patch, culprits = self._best_patch(finding, proposals)
             if patch.outcome in _EQUAL or _key(finding) not in self._verdicts:  # the first failure says the most
                 self._verdicts[_key(finding)] = patch
-            has_failed = patch.outcome in ("rejected", "refused") and patch.gain is None
-            if has_failed and proposals[-1].fallback:
+            # A patch that was rejected for its gain has no fallback, since a smaller one would gain even less.
+            if patch.outcome in ("rejected", "refused") and patch.gain is None:
                 with contextlib.suppress(Refusal):
-                    fallbacks.append((finding, [proposals[-1].fallback(culprits)]))
+                    fallbacks.append((finding, [self._planner.fallback(proposals[-1], culprits)]))
         return [] if self._baseline.obstacle() else fallbacks
 
     def _record_original(self, observed: ProgramRun, offered: Sequence[Proposal]) -> None:

@@ -8,7 +8,7 @@ import itertools
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.util import decode_source
 from pathlib import Path
 from typing import TypeGuard
@@ -148,15 +148,15 @@ class SourceFile:
         names = (name for name, meaning in self._imports.items() if meaning == module)
         return next((name for name in names if self.bindings_in(self.tree, name)), None)
 
-    def fresh_name(self, wanted: str, unless: ast.AST | None = None) -> str:
-        """A name that the file does not use, outside the node `unless`."""
+    def fresh_name(self, wanted: str, unless: ast.AST | None = None, taken: Collection[str] = ()) -> str:
+        """A name that the file does not use outside the node `unless`, and that a patch has not `taken`."""
         used = {
             getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "arg", None) or _bound(node)
             for node in self.nodes
             if unless is None or not self.contains(unless, node)
         }
         numbered = (f"{wanted}_{number}" for number in itertools.count(2))
-        return next(name for name in itertools.chain([wanted], numbered) if name not in used)
+        return next(name for name in itertools.chain([wanted], numbered) if name not in used and name not in taken)
 
     def calls_at(self, line: int) -> list[ast.Call]:
         """The calls that a stack frame at this line can be making."""

@@ -238,12 +238,7 @@ class Cutter:
         return "batch"
 
     def _fresh(self, wanted: str, parts: Sequence[Part]) -> str:
-        taken = {part.name for part in parts}
-        name, number = self._source.fresh_name(wanted), 1
-        while name in taken:
-            number += 1
-            name = self._source.fresh_name(f"{wanted}_{number}")
-        return name
+        return self._source.fresh_name(wanted, taken={part.name for part in parts})
 
 
 def has_tape(case: Case, part: Part) -> bool:

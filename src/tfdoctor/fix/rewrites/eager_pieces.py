@@ -42,7 +42,6 @@ LEAST_SHARE = 0.04
 NAMED_PART = 0.1
 CENTRAL_SHARE = 0.25  # of a finding's time; the gain from compiling less cannot be told from noise
 MOST_PIECES = 8  # a larger patch is too much to read
-_UPDATES = ("apply_gradients", "apply", "minimize")
 
 
 @dataclass(frozen=True)
@@ -165,7 +164,7 @@ class _Search:
     def _has_failed(self, source: SourceFile, statements: Sequence[ast.stmt]) -> bool:
         is_single = len(statements) == 1 and not hasattr(statements[0], "body")
         last_call = getattr(statements[-1], "value", None)
-        is_update = isinstance(last_call, ast.Call) and last_name(last_call.func) in _UPDATES
+        is_update = isinstance(last_call, ast.Call) and last_name(last_call.func) in libraries.OPTIMIZER_UPDATES
         is_small = is_single or (is_update and bool(tapes_of(source, statements[0])))
         for piece in self._failed:
             if piece.statements == statements or (not is_small and _overlap(source, statements, piece.statements)):
@@ -214,11 +213,7 @@ class _Search:
         owner = getattr(case.source.scope(roots[0]), "name", "compiled").strip("_")
         called = [last_name(call.func).strip("_") for call in _calls_in(case, obstacles, roots)]
         called.sort(key=lambda name: name in libraries.GRAPH_METHODS)  # a model says more than a tape's `watch`
-        wanted = name = f"{owner}_{next(filter(None, called), 'part')}"
-        number = 1
-        while name in self._names:
-            number += 1
-            name = f"{wanted}_{number}"
+        name = case.source.fresh_name(f"{owner}_{next(filter(None, called), 'part')}", taken=self._names)
         self._names.add(name)
         return name
 

@@ -29,7 +29,7 @@ _ELEMENTWISE = frozenset(
     | {"swish", "tanh", "where", "super"}
 )
 _GIVE_COMPILED_MODELS = ("load_model", "deepcopy", "compile_from_config", "from_preset")
-_TRAINING = ("fit", "train_on_batch", "apply_gradients", "apply", "minimize")
+_TRAINING = ("fit", "train_on_batch", *libraries.OPTIMIZER_UPDATES)
 _PREDICT_RISK = "predict splits a large input into batches, and takes a dataset. predict_on_batch does neither"
 _COMPILE_RISK = "each compile resets the optimizer and the metrics, which matters if any code trains the model between"
 

@@ -105,7 +105,8 @@ GRAPH_METHODS = _names(
     format join split startswith endswith lower upper strip
     """
 )
-# The same, but not for a graph. What they return is new.
+OPTIMIZER_UPDATES = ("apply_gradients", "apply", "minimize")
+# The same as `GRAPH_METHODS`, but not for a graph. What they return is new.
 EAGER_METHODS = _names(
     """
     numpy fit evaluate predict train_on_batch test_on_batch predict_on_batch compile build get_weights set_weights

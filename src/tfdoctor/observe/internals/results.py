@@ -73,18 +73,6 @@ def storage_of(variable: Any) -> int | None:
     return variable._handle._id if isinstance(variable._handle, ops.EagerTensor) else None
 
 
-def storages_in(structure: Any) -> set[int]:
-    """The numbers of `storage_of` for the variables in a nest. A variable of Keras 3 wraps one of TensorFlow's."""
-    import tensorflow as tf
-
-    storages = set()
-    for leaf in tf.nest.flatten(structure):
-        variable = getattr(leaf, "_value", leaf)
-        if isinstance(variable, tf.Variable) and (storage := storage_of(variable)) is not None:
-            storages.add(storage)
-    return storages
-
-
 def value_of(variable: Any) -> Any:
     """None for a variable that was never initialised."""
     from tensorflow.python.framework import errors

@@ -22,7 +22,7 @@ from ...core.patching import AnyFunction
 from ...core.probe import Context, Probe
 from ...internals import fitting, keras, results
 from ...internals.functions import entry_point
-from ...internals.training import tapes
+from ...internals.training import tapes, weights
 from ..holding import hold_for_launcher
 from ..seeding import seed_all
 from . import digests, watching
@@ -56,7 +56,6 @@ class TranscriptProbe(Probe):
         self._stream = SharedStream(context.settings.drawing)
         self._on_trial: dict[Instance, CompiledStep] = {}  # the one that was called last comes last
         self._trial_traces: Counter[str] = Counter()
-        self._keeps_retracing = False
         self._failed_in = ""
         self._stopped_after = ""
         self._own_seconds = 0.0
@@ -117,7 +116,7 @@ class TranscriptProbe(Probe):
         if call.tracing_seconds > 0 and name in self.context.settings.on_trial:
             self._trial_traces[name] += 1
             if self._trial_traces[name] >= TRIAL_TRACES:
-                self._keeps_retracing, self._failed_in = True, name
+                self._failed_in = name
         is_patched = name in self.context.settings.compiled and call.instance.function.defined is not None
         self._count_step(name, name if is_patched else PLAIN_STEPS, seconds, call.tracing_seconds)
 
@@ -236,6 +235,10 @@ class TranscriptProbe(Probe):
             self._stopped_after = name
             hold_for_launcher(self.context)
 
+    @property
+    def _keeps_retracing(self) -> bool:
+        return max(self._trial_traces.values(), default=0) >= TRIAL_TRACES
+
     def _now(self) -> float:
         return self.context.clock() - self._own_seconds
 
@@ -263,7 +266,9 @@ class TranscriptProbe(Probe):
         for name in reversed(settings.on_trial):
             if step := latest.get(name):
                 step.is_whole_loop = name in settings.whole_loops
-                used = results.captured_resources(step.concrete.graph) | results.storages_in((step.args, step.kwargs))
+                used = results.captured_resources(step.concrete.graph)
+                for argument in tapes.flatten((step.args, step.kwargs)):
+                    used |= weights.handle_ids(argument)
                 for entry in try_both_forms(step, self._variables.among(used), name == settings.on_trial[0]):
                     self._append(entry)
 

@@ -70,6 +70,32 @@ for step in range(12):
 """,
 }
 
+REBOUND = """
+def score(x, step):
+    return x * tf.cast(step, tf.float32)
+
+def other(x, step):
+    return x * len(range(step))
+
+COMPILES = True
+score = {}
+for step in range(12):
+    score(tf.ones([]), step)
+"""
+
+
+@pytest.mark.parametrize(
+    ("value", "is_refused"),
+    [
+        ("tf.function(score)", False),
+        ("tf.function(score) if COMPILES else score", False),
+        ("tf.function(score) if COMPILES else other", True),
+    ],
+)
+def test_a_name_that_may_stand_for_another_function_is_refused(tmp_path, value, is_refused):
+    objection = patches.objection(patches.observe(tmp_path / "train.py", REBOUND.format(value)))
+    assert ("call another function" in objection) == is_refused
+
 
 @pytest.mark.parametrize("risk", RISKS)
 def test_the_patch_names_its_risk(tmp_path, risk):

@@ -150,10 +150,15 @@ def _other_function(case: Case, source: SourceFile, callee: ast.expr) -> ast.stm
     for binding in bindings:
         statement = source.statement(binding)
         value = source.assigned_value(binding)
-        is_wrapping = value and any(last_name(node) in (case.code.name, last_name(callee)) for node in ast.walk(value))
-        if statement is not case.code.node and not is_wrapping:
+        if statement is not case.code.node and not (value and _wraps(value, (case.code.name, last_name(callee)))):
             return statement
     return None
+
+
+def _wraps(value: ast.expr, names: Sequence[str]) -> bool:
+    if isinstance(value, ast.IfExp):
+        return _wraps(value.body, names) and _wraps(value.orelse, names)
+    return any(last_name(node) in names for node in ast.walk(value))
 
 
 def _is_clear(case: Case, call: ast.Call) -> bool:
